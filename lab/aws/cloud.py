@@ -1,0 +1,273 @@
+"""One simulated account: its parts put together, and the controls that tests and the demo use.
+
+The controls act on the state directly. They are not journalled, throttled or faulted, and they accept
+timeouts below AWS's minimum so that a test can scale time down.
+"""
+
+import itertools
+import threading
+from collections.abc import Iterable
+from typing import Any, Self
+
+from lab.aws import sdk
+from lab.aws.background import Callbacks, Timers
+from lab.aws.balancers import Balancers, RateLimits
+from lab.aws.ec2_api import Ec2Api
+from lab.aws.elb_api import ClassicApi
+from lab.aws.elbv2_api import TargetGroupsApi
+from lab.aws.faults import Faults
+from lab.aws.fleet import Fleet
+from lab.aws.functions import Functions, Handler
+from lab.aws.gateway import Call, Gateway
+from lab.aws.groups_api import GroupsApi
+from lab.aws.hooks import Hooks, global_timeout_for
+from lab.aws.hooks_api import HooksApi
+from lab.aws.machines import Machines
+from lab.aws.messaging import Messaging, Queue
+from lab.aws.model import LAUNCHING, REGION, TERMINATING, Action, Group, Hook, Instance, Params
+from lab.aws.notices import Notices
+from lab.aws.permissions import Permissions
+from lab.aws.server import Server
+from lab.aws.sqs_api import SqsApi
+
+TRANSITIONS = {"launch": LAUNCHING, "terminate": TERMINATING}
+
+Tags = dict[str, str]
+
+_accounts = itertools.count(123456789012)
+
+
+class Cloud:
+    region = REGION
+
+    def __init__(self) -> None:
+        self.account = str(next(_accounts))
+        self.calls: list[Call] = []
+        self._server: Server | None = None
+        self._lock = threading.RLock()
+        self._timers = Timers(self._lock)
+        self._callbacks = Callbacks()
+        self._messaging = Messaging(self._lock, self.account)
+        self._machines = Machines(self._messaging, self._timers, self._callbacks)
+        self._hooks = Hooks(self._messaging, self._timers)
+        self._fleet = Fleet(self._machines, self._hooks, self._messaging, self._timers)
+        self._balancers = Balancers(self._machines, self.account)
+        self._functions = Functions(self.account)
+        self._permissions = Permissions(self.account)
+        self._faults = Faults()
+        self._sqs_api = SqsApi(self._messaging)
+        self._hooks_api = HooksApi(self._fleet, self._hooks, self._messaging)
+        notices = Notices(self._lock, self._messaging, self._machines, self._fleet, self._timers)
+
+        self.elb_limits = RateLimits()
+        """Set its `scale` to refill the balancers' token buckets faster or slower than AWS does."""
+        self.on_start = self._machines.on_start
+        self.on_stop = self._machines.on_stop
+        self.fault = self._faults.inject
+        self.spot_notice = notices.spot
+        self.reservation_notice = notices.reservation
+        self.rebalance_notice = notices.rebalance
+        self.health_event = notices.health
+
+    def start(self) -> Self:
+        apis: dict[str, list[object]] = {
+            "autoscaling": [
+                self._hooks_api,
+                GroupsApi(self._fleet, self._machines, self._hooks, self._hooks_api),
+            ],
+            "ec2": [Ec2Api(self._machines, self._fleet, self.account)],
+            "elb": [ClassicApi(self._balancers)],
+            "elbv2": [TargetGroupsApi(self._balancers)],
+            "sqs": [self._sqs_api],
+        }
+        guards = (self._faults, self._permissions, self.elb_limits)
+        self._server = Server(
+            Gateway(self._lock, apis, self._messaging, self._functions, *guards, self.calls)
+        )
+        self._timers.start()
+        self._callbacks.start()
+        self._server.start()
+        return self
+
+    def stop(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.stop()
+            self._sqs_api.end_polls()
+            self._faults.release_hung_calls()
+            self._timers.stop()
+            self._callbacks.stop()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    # Access
+
+    @property
+    def endpoint(self) -> str:
+        if self._server is None:
+            raise RuntimeError("The cloud is not running")
+        return self._server.endpoint
+
+    def env(self, access_key: str = "lab") -> dict[str, str]:
+        """For a process. Give it no other `AWS_*` variable: a profile or a service's endpoint would win."""
+        return sdk.environment(self.endpoint, access_key)
+
+    def client(self, service: str, access_key: str = "lab") -> Any:
+        """A boto3 client that does not retry, so that each call is one line of the journal."""
+        return sdk.client(service, self.endpoint, access_key)
+
+    def grant(self, access_key: str, policy: Params) -> None:
+        """Limit the key to this policy, in place of any earlier one. A key with none may do anything."""
+        self._permissions.grant(access_key, policy)
+
+    def calls_to(self, action: str, access_key: str | None = None) -> list[Call]:
+        with self._lock:
+            return [
+                call for call in self.calls if call.action == action and access_key in (None, call.access_key)
+            ]
+
+    @property
+    def role_delay(self) -> float:
+        """How many seconds old a role must be before `PutLifecycleHook` can use it."""
+        return self._hooks_api.role_delay
+
+    @role_delay.setter
+    def role_delay(self, seconds: float) -> None:
+        self._hooks_api.role_delay = seconds
+
+    # Messages
+
+    def create_queue(self, name: str) -> Queue:
+        with self._lock:
+            return self._messaging.create_queue(name, self.endpoint)
+
+    def send(self, queue: Queue, body: str) -> None:
+        with self._lock:
+            self._messaging.send(queue.name, body)
+
+    def queue_depth(self, queue: Queue) -> int:
+        """Visible and in flight."""
+        with self._lock:
+            return len(self._messaging.queue(queue.name)._messages)
+
+    def create_topic(self, name: str, queues: Iterable[Queue], raw: bool = False) -> str:
+        with self._lock:
+            return self._messaging.create_topic(name, list(queues), raw)
+
+    def route_events(self, queue: Queue) -> None:
+        """Send the queue every Auto Scaling, EC2 and Health event of the account."""
+        with self._lock:
+            self._messaging.route_events(queue)
+
+    def unroute_events(self, queue: Queue) -> None:
+        with self._lock:
+            self._messaging.unroute_events(queue)
+
+    # Groups and instances
+
+    def create_group(
+        self, name: str, size: int, tags: Tags | None = None, retain_on_abandon: bool = False
+    ) -> Group:
+        with self._lock:
+            group = self._fleet.create(name, min_size=0, max_size=max(size, 1000))
+            group.tags.update(tags or {})
+            group.retain_on_abandon = retain_on_abandon
+            self._fleet.resize(group, size)
+            return group
+
+    def delete_group(self, name: str) -> None:
+        """End its instances with no hook and no event. `on_stop` is still told."""
+        with self._lock:
+            if name in self._fleet.groups:
+                self._fleet.delete(self._fleet.groups[name], quiet=True)
+
+    def group(self, name: str) -> Group:
+        return self._fleet.group(name)
+
+    def add_instance(
+        self, group_name: str, age: float = 0.0, tags: Tags | None = None, join: bool = True
+    ) -> Instance:
+        """Raise the desired capacity by an instance that is in service at once, launched `age` seconds ago."""
+        with self._lock:
+            return self._fleet.add(self._fleet.group(group_name), age, tags, join)
+
+    def warm(self, group_name: str) -> Instance:
+        """Launch an instance into the warm pool. It joins no cluster until a scale-out takes it."""
+        with self._lock:
+            return self._fleet.warm(self._fleet.group(group_name))
+
+    def instance(self, instance_id: str) -> Instance:
+        return self._machines.get(instance_id)
+
+    def settle(self, timeout: float = 60) -> None:
+        """Wait until `on_start` and `on_stop` have heard of everything so far."""
+        self._callbacks.settle(timeout)
+
+    def put_hook(
+        self,
+        group_name: str,
+        name: str = "lifecycle-manager",
+        target: str | None = None,
+        transition: str = "terminate",
+        heartbeat_timeout: float = 300,
+        global_timeout: float | None = None,
+        default_result: str = "ABANDON",
+        metadata: str | None = None,
+    ) -> None:
+        """`target` is the ARN of a queue or a topic, which gets a test notification. EventBridge needs none."""
+        ceiling = global_timeout_for(heartbeat_timeout) if global_timeout is None else global_timeout
+        role = f"arn:aws:iam::{self.account}:role/lab-notifications" if target else None
+        hook = Hook(
+            name, TRANSITIONS[transition], heartbeat_timeout, ceiling, default_result, target, role, metadata
+        )
+        with self._lock:
+            self._hooks.put(self._fleet.group(group_name), hook)
+
+    def terminate(
+        self,
+        instance_id: str,
+        replace: bool = False,
+        notify: bool = True,
+        copies: int = 1,
+        to_pool: bool = False,
+    ) -> None:
+        """Start a termination as the group would. It does nothing to an instance that is already leaving."""
+        with self._lock:
+            self._fleet.terminate(self.instance(instance_id), replace, copies if notify else 0, to_pool)
+
+    def actions(self, instance_id: str) -> list[Action]:
+        with self._lock:
+            return list(self.instance(instance_id).actions)
+
+    # Load balancers and functions
+
+    def create_target_group(
+        self, name: str, delay: float = 300, tags: Tags | None = None, target_type: str = "instance"
+    ) -> str:
+        with self._lock:
+            return self._balancers.create_target_group(name, delay, dict(tags or {}), target_type)
+
+    def create_classic(self, name: str, delay: float = 300, tags: Tags | None = None) -> str:
+        with self._lock:
+            return self._balancers.create_classic(name, delay, dict(tags or {}))
+
+    def register(self, arn_or_name: str, instance_id: str, port: int = 80, state: str = "healthy") -> None:
+        with self._lock:
+            self._balancers.get(arn_or_name).register(instance_id, port, state)
+
+    def targets(self, arn_or_name: str) -> dict[tuple[str, int], str]:
+        """Every pair ever registered, in a target group's words for either kind: healthy, draining, unused."""
+        with self._lock:
+            balancer = self._balancers.get(arn_or_name)
+            return {pair: balancer.state(*pair) for pair in balancer.targets}
+
+    def delete_balancer(self, arn_or_name: str) -> None:
+        with self._lock:
+            self._balancers.delete(arn_or_name)
+
+    def create_function(self, name: str, handler: Handler) -> str:
+        return self._functions.create(name, handler)

@@ -1,0 +1,79 @@
+"""Failures on demand. Each belongs to one access key, so that tests can share a cloud."""
+
+import random
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lab.aws.decoding import Operation
+
+KINDS = ("down", "throttle", "lose_reply", "hang")
+
+
+@dataclass(eq=False)
+class Fault:
+    kind: str
+    access_key: str
+    actions: Collection[str] | None
+    rate: float
+    times: int | None
+    dice: random.Random
+    hits: int = 0
+    over: threading.Event = field(default_factory=threading.Event)
+
+    def strikes(self, operation: Operation) -> bool:
+        names = (operation.action, f"{operation.service}:{operation.action}")
+        return (
+            operation.access_key == self.access_key
+            and (self.actions is None or any(name in self.actions for name in names))
+            and (self.times is None or self.hits < self.times)
+            and self.dice.random() < self.rate
+        )
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._active: list[Fault] = []
+
+    @contextmanager
+    def inject(
+        self,
+        kind: str,
+        access_key: str,
+        actions: Collection[str] | None = None,
+        rate: float = 1.0,
+        times: int | None = None,
+        seed: int = 0,
+    ) -> Iterator[Fault]:
+        """Spoil a share (`rate`) of the key's calls, at most `times` of them, while the block runs.
+
+        "down" answers 503 and "throttle" the service's throttling error. With "lose_reply" the call takes
+        effect and the connection drops. With "hang" it has no effect, and the connection stays silent until
+        the block ends. An action is `CompleteLifecycleAction` or `autoscaling:CompleteLifecycleAction`.
+        """
+        if kind not in KINDS:
+            raise ValueError(f"A fault is one of {', '.join(KINDS)}, not {kind!r}")
+        names = [actions] if isinstance(actions, str) else actions
+        fault = Fault(kind, access_key, names, rate, times, random.Random(seed))
+        with self._lock:
+            self._active.append(fault)
+        try:
+            yield fault
+        finally:
+            with self._lock:
+                self._active.remove(fault)
+            fault.over.set()
+
+    def draw(self, operation: Operation) -> Fault | None:
+        with self._lock:
+            fault = next((fault for fault in self._active if fault.strikes(operation)), None)
+            if fault:
+                fault.hits += 1
+            return fault
+
+    def release_hung_calls(self) -> None:
+        with self._lock:
+            for fault in self._active:
+                fault.over.set()

@@ -1,0 +1,213 @@
+"""What an Auto Scaling group does: keep its capacity, and take instances through their lifecycle states."""
+
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+
+from lab.aws.background import Timers
+from lab.aws.errors import AwsError, invalid
+from lab.aws.hooks import Hooks, Move
+from lab.aws.machines import SHUTDOWN_SECONDS, Machines
+from lab.aws.messaging import Messaging
+from lab.aws.model import LAUNCHING, REGION, TERMINATING, Activity, Group, Instance, timestamp
+
+# How long a group takes to notice that EC2 ended one of its instances. Really a minute or two.
+HEALTH_CHECK_SECONDS = 0.2
+
+GROUP, POOL, EC2 = "AutoScalingGroup", "WarmPool", "EC2"
+
+
+class Fleet:
+    def __init__(self, machines: Machines, hooks: Hooks, messaging: Messaging, timers: Timers) -> None:
+        self._machines = machines
+        self._hooks = hooks
+        self._messaging = messaging
+        self._timers = timers
+        self.groups: dict[str, Group] = {}
+        self.activities: list[Activity] = []
+
+    def group(self, name: str) -> Group:
+        if name not in self.groups:
+            raise invalid(f"AutoScalingGroup name not found - AutoScalingGroup {name} not found")
+        return self.groups[name]
+
+    def group_of(self, instance: Instance) -> Group | None:
+        group = self.groups.get(instance.group)
+        return group if group and instance.id in group.members else None
+
+    def create(self, name: str, min_size: int, max_size: int) -> Group:
+        if name in self.groups:
+            message = (
+                f"AutoScalingGroup by this name already exists - A group with the name {name} already exists"
+            )
+            raise AwsError("AlreadyExists", message)
+        resource = f"autoScalingGroup:{uuid.uuid4()}:autoScalingGroupName/{name}"
+        arn = f"arn:aws:autoscaling:{REGION}:{self._messaging.account}:{resource}"
+        self.groups[name] = Group(name, arn, time.time(), 0, min_size, max_size)
+        return self.groups[name]
+
+    def delete(self, group: Group, quiet: bool) -> None:
+        del self.groups[group.name]
+        for instance in group.members.values():
+            self._hooks.cancel(instance.id)
+            self._machines.terminate(instance, quiet)
+            instance.lifecycle_state = "Terminated"
+        group.members.clear()
+        self.activities = [activity for activity in self.activities if activity.group != group.name]
+
+    def resize(self, group: Group, desired: int) -> None:
+        group.desired = desired
+        for instance in sorted(group.capacity, key=lambda member: member.launched, reverse=True)[desired:]:
+            self._retire(group, instance, "was selected for termination to match the desired capacity")
+        self._fill(group)
+
+    def add(self, group: Group, age: float, tags: dict[str, str] | None, join: bool) -> Instance:
+        """Put an instance in service at once, as if its launch were long over."""
+        instance = self._machines.create(group, join, age, tags)
+        instance.lifecycle_state = "InService"
+        group.desired += 1
+        group.max_size = max(group.max_size, group.desired)
+        self._machines.start(instance)
+        return instance
+
+    def warm(self, group: Group) -> Instance:
+        group.has_pool = True
+        instance = self._machines.create(group, join=False)
+        self._launch(group, instance, Move(LAUNCHING, EC2, POOL))
+        return instance
+
+    def terminate(self, instance: Instance, replace: bool, copies: int = 1, to_pool: bool = False) -> None:
+        group = self.group_of(instance)
+        if group and instance.lifecycle_state == "Terminating:Retained":
+            self._begin(instance, "Terminating EC2 instance", "was released in response to a user request")
+            self._destroy(group, instance)
+        if group is None or instance.is_leaving or (to_pool and instance.in_pool):
+            return
+        if not replace and not instance.in_pool:
+            group.desired -= 1
+        self._retire(
+            group, instance, "was taken out of service in response to a user request", copies, to_pool
+        )
+        self._fill(group)
+
+    def kill(self, instance: Instance) -> None:
+        """End an instance behind its group's back. Its hooks then fire, or stay open, for a dead instance."""
+        self._machines.terminate(instance)
+        self._timers.after(HEALTH_CHECK_SECONDS, partial(self._replace_unhealthy, instance))
+
+    def _replace_unhealthy(self, instance: Instance) -> None:
+        group = self.group_of(instance)
+        if group and instance.lifecycle_state == "Terminating:Retained":
+            self._destroy(group, instance)
+        elif group and not instance.is_leaving:
+            self._retire(group, instance, "was taken out of service in response to an EC2 health check")
+            self._fill(group)
+
+    def _fill(self, group: Group) -> None:
+        for _ in range(group.desired - len(group.capacity)):
+            ready = (
+                m for m in group.members.values() if m.lifecycle_state == "Warmed:Stopped" and not m.is_dead
+            )
+            if warmed := next(ready, None):
+                warmed.join = group.join
+                self._launch(group, warmed, Move(LAUNCHING, POOL, GROUP))
+            else:
+                self._launch(group, self._machines.create(group, group.join), Move(LAUNCHING, EC2, GROUP))
+
+    def _launch(self, group: Group, instance: Instance, move: Move) -> None:
+        def proceed(result: str) -> None:
+            if result == "ABANDON":
+                self._retire(group, instance, "was taken out of service after its launch was abandoned")
+                self._fill(group)
+            elif move.destination == POOL:
+                self._park(instance)
+            else:
+                instance.lifecycle_state = "InService"
+                self._succeed(group, instance, "Launch")
+
+        pool = (
+            " into warm pool"
+            if move.destination == POOL
+            else " from warm pool"
+            if move.origin == POOL
+            else ""
+        )
+        self._begin(
+            instance, f"Launching a new EC2 instance{pool}", "was started to match the desired capacity"
+        )
+        instance.lifecycle_state = "Warmed:Pending" if move.destination == POOL else "Pending"
+        self._machines.start(instance)
+        self._pause(group, instance, move, 1, proceed)
+
+    def _retire(
+        self, group: Group, instance: Instance, why: str, copies: int = 1, to_pool: bool = False
+    ) -> None:
+        def proceed(result: str) -> None:
+            if result == "CONTINUE" and to_pool and not instance.is_dead:
+                self._park(instance)
+            elif result == "ABANDON" and group.retain_on_abandon and instance.state == "running":
+                instance.lifecycle_state = "Terminating:Retained"
+                self._end(instance, "Cancelled")
+            else:
+                self._destroy(group, instance)
+
+        self._hooks.cancel(instance.id)
+        move = Move(TERMINATING, POOL if instance.in_pool else GROUP, POOL if to_pool else EC2)
+        if to_pool:
+            group.has_pool = True
+            self._begin(instance, "Returning EC2 instance to warm pool", why)
+            instance.lifecycle_state = "Warmed:Pending"
+        else:
+            self._begin(instance, "Terminating EC2 instance", why)
+            instance.lifecycle_state = "Warmed:Terminating" if instance.in_pool else "Terminating"
+        self._pause(group, instance, move, copies, proceed)
+
+    def _pause(
+        self, group: Group, instance: Instance, move: Move, copies: int, then: Callable[[str], None]
+    ) -> None:
+        if not self._hooks.wait(group, instance, move, copies, then):
+            then("CONTINUE")
+            return
+        instance.lifecycle_state += ":Wait"
+        if instance.activity:
+            instance.activity.status = "MidLifecycleAction"
+
+    def _park(self, instance: Instance) -> None:
+        self._machines.stop(instance)
+        instance.lifecycle_state = "Warmed:Stopped"
+        self._end(instance, "Successful")
+
+    def _destroy(self, group: Group, instance: Instance) -> None:
+        def forget() -> None:
+            if group.members.pop(instance.id, None):
+                instance.lifecycle_state = "Terminated"
+                self._succeed(group, instance, "Terminate")
+
+        instance.lifecycle_state = f"{'Warmed:' if instance.in_pool else ''}Terminating:Proceed"
+        self._machines.terminate(instance)
+        self._timers.after(SHUTDOWN_SECONDS, forget)
+
+    def _begin(self, instance: Instance, what: str, why: str) -> None:
+        self._end(instance, "Cancelled")
+        now = time.time()
+        serial = self.activities[-1].serial + 1 if self.activities else 0
+        cause = f"At {timestamp(now, 'seconds')} instance {instance.id} {why}."
+        instance.activity = Activity(
+            str(uuid.uuid4()), serial, instance.group, f"{what}: {instance.id}", cause, now
+        )
+        self.activities.append(instance.activity)
+
+    def _end(self, instance: Instance, status: str) -> None:
+        if instance.activity and instance.activity.ended is None:
+            instance.activity.status, instance.activity.ended = status, time.time()
+
+    def _succeed(self, group: Group, instance: Instance, verb: str) -> None:
+        self._end(instance, "Successful")
+        detail = {
+            "AutoScalingGroupName": group.name,
+            "EC2InstanceId": instance.id,
+            "StatusCode": "InProgress",
+        }
+        resources = [group.arn, self._machines.arn(instance.id)]
+        self._messaging.emit("aws.autoscaling", f"EC2 Instance {verb} Successful", resources, detail)

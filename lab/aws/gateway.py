@@ -1,0 +1,116 @@
+"""What every request passes: the journal, faults and permissions, then our own handlers or moto."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from botocore import xform_name
+
+from lab.aws.balancers import RateLimits
+from lab.aws.decoding import Operation, decode, signer
+from lab.aws.encoding import encode, encode_error
+from lab.aws.errors import AwsError, not_simulated, throttled, unavailable
+from lab.aws.faults import Faults
+from lab.aws.functions import Functions
+from lab.aws.messaging import MOTO_SERVICES, Messaging
+from lab.aws.model import Params
+from lab.aws.permissions import Permissions
+from lab.aws.server import Reply, Request
+
+log = logging.getLogger(__name__)
+
+# These can take long, so they enter the journal when they arrive. The others enter it with their effect.
+SLOW_ACTIONS = ("ReceiveMessage", "Invoke")
+MOTO_ERROR_CODE = re.compile(rb'<Code>([^<]+)|"__type": ?"(?:[^"#]*#)?([^"]+)')
+
+
+@dataclass
+class Call:
+    time: float
+    access_key: str
+    service: str
+    """The IAM prefix."""
+    action: str
+    params: Params
+    error: str | None = None
+    """The error's code, or "hang". A call whose reply was lost has none if it took effect."""
+    fault: str | None = None
+    """The kind of fault that struck it."""
+
+
+@dataclass
+class Gateway:
+    lock: threading.RLock
+    apis: Mapping[str, Sequence[object]]
+    """By boto3's service name, objects with a method for each action: `describe_tags(params)`."""
+    messaging: Messaging
+    functions: Functions
+    faults: Faults
+    permissions: Permissions
+    limits: RateLimits
+    calls: list[Call]
+
+    def __call__(self, request: Request) -> Reply | None:
+        service = ""
+        try:
+            access_key, service = signer(request)
+            operation = decode(request, access_key, service)
+        except AwsError as error:
+            return encode_error(service, error)
+
+        fault = self.faults.draw(operation)
+        call = Call(time.time(), access_key, service, operation.action, operation.params)
+        call.fault = fault.kind if fault else None
+        if fault and fault.kind == "hang":
+            call.error = "hang"
+            self.calls.append(call)
+            fault.over.wait()
+            return None
+        if operation.action in SLOW_ACTIONS:
+            self.calls.append(call)
+            reply = self._answer(request, operation, call)
+        else:
+            with self.lock:
+                reply = self._answer(request, operation, call)
+                self.calls.append(call)
+        return None if call.fault == "lose_reply" else reply
+
+    def _answer(self, request: Request, operation: Operation, call: Call) -> Reply:
+        try:
+            self._admit(operation, call.fault)
+            reply = self._perform(request, operation)
+        except AwsError as error:
+            call.error = error.code
+            return encode_error(operation.service, error)
+        except Exception as error:
+            log.exception("The simulated AWS failed on %s", operation.action)
+            call.error = "InternalFailure"
+            return encode_error(operation.service, AwsError(call.error, repr(error), 500))
+        if reply.status >= 400:
+            match = MOTO_ERROR_CODE.search(reply.body)
+            call.error = (match[1] or match[2]).decode() if match else str(reply.status)
+        return reply
+
+    def _admit(self, operation: Operation, fault: str | None) -> None:
+        if fault == "down":
+            raise unavailable(operation.service)
+        if fault == "throttle":
+            raise throttled(operation.service)
+        self.permissions.check(operation)
+        if operation.service == "elasticloadbalancing" and not self.limits.admit(operation.action):
+            raise throttled(operation.service)
+
+    def _perform(self, request: Request, operation: Operation) -> Reply:
+        if operation.api == "lambda":
+            return self.functions.invoke(operation.params)
+        for api in self.apis.get(operation.api, ()):
+            if handler := getattr(api, xform_name(operation.action), None):
+                with self.lock:
+                    result = handler(operation.params)
+                return encode(operation, result or {})
+        if operation.api in MOTO_SERVICES:
+            return self.messaging.forward(operation.api, request)
+        raise not_simulated(f"{operation.api} {operation.action}")

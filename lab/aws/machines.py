@@ -1,0 +1,85 @@
+"""EC2's view of an instance: running or not. Every change is an event, and the lab is told of the big ones."""
+
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+
+from lab.aws.background import Callbacks, Timers
+from lab.aws.errors import AwsError
+from lab.aws.messaging import Messaging
+from lab.aws.model import REGION, ZONES, Group, Instance
+
+# Long enough for the state between to be seen, short enough that no test waits for it.
+SHUTDOWN_SECONDS = 0.1
+
+Listener = Callable[[Instance], None]
+
+
+class Machines:
+    def __init__(self, messaging: Messaging, timers: Timers, callbacks: Callbacks) -> None:
+        self._messaging = messaging
+        self._timers = timers
+        self._callbacks = callbacks
+        self.instances: dict[str, Instance] = {}
+        self.on_start: list[Listener] = []
+        self.on_stop: list[Listener] = []
+
+    def get(self, instance_id: str) -> Instance:
+        if instance_id not in self.instances:
+            raise AwsError("InvalidInstanceID.NotFound", f"The instance ID '{instance_id}' does not exist")
+        return self.instances[instance_id]
+
+    def arn(self, instance_id: str) -> str:
+        return f"arn:aws:ec2:{REGION}:{self._messaging.account}:instance/{instance_id}"
+
+    def create(
+        self, group: Group, join: bool, age: float = 0.0, tags: dict[str, str] | None = None
+    ) -> Instance:
+        serial = len(self.instances)
+        inherited = {key: value for key, value in group.tags.items() if key not in group.unpropagated_tags}
+        instance = Instance(
+            id=f"i-0{secrets.token_hex(8)}",
+            group=group.name,
+            zone=ZONES[len(group.members) % len(ZONES)],
+            address=f"10.{serial // 250 // 250}.{serial // 250 % 250}.{serial % 250 + 4}",
+            launched=time.time() - age,
+            tags={**inherited, **(tags or {}), "aws:autoscaling:groupName": group.name},
+            join=join,
+        )
+        self.instances[instance.id] = group.members[instance.id] = instance
+        return instance
+
+    def start(self, instance: Instance) -> None:
+        if instance.state == "stopped":
+            instance.launched = time.time()
+        self._change(instance, "pending")
+        self._change(instance, "running")
+        self._tell(self.on_start, instance)
+
+    def stop(self, instance: Instance) -> None:
+        if instance.state == "running":
+            self._change(instance, "stopping")
+            self._change(instance, "stopped")
+            self._tell(self.on_stop, instance)
+
+    def terminate(self, instance: Instance, quiet: bool = False) -> None:
+        if instance.is_dead:
+            return
+        if quiet:
+            instance.state = "terminated"
+        else:
+            self._change(instance, "shutting-down")
+            self._timers.after(SHUTDOWN_SECONDS, partial(self._change, instance, "terminated"))
+        self._tell(self.on_stop, instance)
+
+    def _change(self, instance: Instance, state: str) -> None:
+        instance.state = state
+        detail = {"instance-id": instance.id, "state": state}
+        self._messaging.emit(
+            "aws.ec2", "EC2 Instance State-change Notification", [self.arn(instance.id)], detail
+        )
+
+    def _tell(self, listeners: list[Listener], instance: Instance) -> None:
+        for listener in listeners:
+            self._callbacks.add(partial(listener, instance))

@@ -1,0 +1,157 @@
+"""The part of the account that moto keeps: queues, topics, rules and roles.
+
+moto is not thread safe, so everything here runs under the cloud's lock. Its state is global to the process,
+so each cloud has an account of its own.
+"""
+
+import functools
+import json
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any
+
+from moto.events.models import events_backends
+from moto.iam.models import AWSManagedPolicy, iam_backends
+from moto.moto_server.werkzeug_app import create_backend_app
+from moto.sns.models import sns_backends
+from moto.sqs.models import sqs_backends
+from werkzeug.test import EnvironBuilder, run_wsgi_app
+
+from lab.aws.errors import AwsError
+from lab.aws.model import REGION, Params, timestamp
+from lab.aws.server import Reply, Request
+
+MOTO_SERVICES = ("sqs", "sns", "events", "iam", "sts")
+EVENT_SOURCES = ["aws.autoscaling", "aws.ec2", "aws.health"]
+
+_moto_app: Any = functools.cache(create_backend_app)
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    url: str
+    arn: str
+
+
+class Messaging:
+    def __init__(self, lock: threading.RLock, account: str) -> None:
+        self.account = account
+        self.changed = threading.Condition(lock)
+        """Notified whenever a queue may have gained a visible message."""
+        self.sqs = sqs_backends[account][REGION]
+        self._sns = sns_backends[account][REGION]
+        self._events = events_backends[account][REGION]
+        self._iam = iam_backends[account]["aws"]
+        self._add_notification_policy()
+
+    def forward(self, service: str, request: Request) -> Reply:
+        path, _, query = request.path.partition("?")
+        environ = EnvironBuilder(
+            path=path,
+            query_string=query,
+            method=request.method,
+            headers={**request.headers, "x-moto-account-id": self.account},
+            data=request.body,
+        ).get_environ()
+        with self.changed:
+            body, status, headers = run_wsgi_app(_moto_app(service), environ, buffered=True)
+            self.changed.notify_all()
+        kept = {name: value for name, value in headers if name.lower() != "content-length"}
+        return Reply(int(status.split()[0]), b"".join(body), kept)
+
+    def queue(self, name: str) -> Any:
+        if name not in self.sqs.queues:
+            raise AwsError("QueueDoesNotExist", "The specified queue does not exist.")
+        return self.sqs.queues[name]
+
+    def create_queue(self, name: str, endpoint: str) -> Queue:
+        return Queue(name, f"{endpoint}/{self.account}/{name}", self.sqs.create_queue(name).queue_arn)
+
+    def create_topic(self, name: str, queues: list[Queue], raw: bool) -> str:
+        topic = self._sns.create_topic(name)
+        for queue in queues:
+            subscription = self._sns.subscribe(topic.arn, queue.arn, "sqs")
+            if raw:
+                self._sns.set_subscription_attributes(subscription.arn, "RawMessageDelivery", "true")
+        return str(topic.arn)
+
+    def route_events(self, queue: Queue) -> None:
+        rule = self._events.put_rule(f"lab-{queue.name}", event_pattern=json.dumps({"source": EVENT_SOURCES}))
+        rule.put_targets([{"Id": "queue", "Arn": queue.arn}])
+
+    def unroute_events(self, queue: Queue) -> None:
+        self._events.event_buses["default"].rules.pop(f"lab-{queue.name}", None)
+
+    def accepts(self, target: str) -> bool:
+        """Whether the ARN is that of a standard queue or topic of this account."""
+        queue = self.sqs.queues.get(target.rpartition(":")[2])
+        exists = target in self._sns.topics or (queue is not None and queue.queue_arn == target)
+        return exists and not target.endswith(".fifo")
+
+    def send(self, queue_name: str, body: str) -> None:
+        self.sqs.send_message(queue_name, body)
+        self.changed.notify_all()
+
+    def deliver(self, target: str, body: str) -> None:
+        """Like AWS, tells nobody when the target has gone."""
+        if not self.accepts(target):
+            return
+        if target not in self._sns.topics:
+            self.send(target.rpartition(":")[2], body)
+            return
+        # moto's own publish stops at the first subscriber whose queue was deleted.
+        message_id = str(uuid.uuid4())
+        for subscription in list(self._sns.subscriptions.values()):
+            if subscription.topic.arn == target and self.accepts(subscription.endpoint):
+                subscription.publish(body, message_id)
+        self.changed.notify_all()
+
+    def emit(
+        self,
+        source: str,
+        kind: str,
+        resources: list[str],
+        detail: Params,
+        moment: float | None = None,
+        copies: int = 1,
+    ) -> None:
+        """Put an event on the default bus. moto's own way leaves out `account` and cannot reach a topic."""
+        event: Any = {
+            "version": "0",
+            "id": str(uuid.uuid4()),
+            "detail-type": kind,
+            "source": source,
+            "account": self.account,
+            "time": timestamp(time.time() if moment is None else moment, "seconds"),
+            "region": REGION,
+            "resources": resources,
+            "detail": detail,
+        }
+        for rule in self._events.event_buses["default"].rules.values():
+            pattern = rule.event_pattern
+            if rule.state != "DISABLED" and pattern.get_pattern() and pattern.matches_event(event):
+                for target in rule.targets * copies:
+                    self.deliver(target["Arn"], json.dumps(event))
+
+    def role_age(self, arn: str) -> float | None:
+        for role in self._iam.roles.values():
+            if role.arn == arn:
+                return time.time() - role.create_date.replace(tzinfo=UTC).timestamp()
+        return None
+
+    def _add_notification_policy(self) -> None:
+        """moto loads all of AWS's managed policies, which takes seconds, or none."""
+        actions = ["sqs:SendMessage", "sqs:GetQueueUrl", "sns:Publish"]
+        statement = {"Effect": "Allow", "Action": actions, "Resource": "*"}
+        policy = AWSManagedPolicy(
+            "AutoScalingNotificationAccessRole",
+            account_id=self.account,
+            region=REGION,
+            path="/service-role/",
+            document=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
+        )
+        self._iam.managed_policies[policy.arn] = policy

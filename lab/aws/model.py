@@ -1,0 +1,140 @@
+"""The records of Auto Scaling and EC2. Callers get the live objects, so a field shows the present."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+REGION = "us-east-1"
+ZONES = tuple(REGION + letter for letter in "abc")
+LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+
+Params = dict[str, Any]
+
+
+def timestamp(moment: float, precision: str = "milliseconds") -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def tag_list(tags: dict[str, str]) -> list[Params]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+@dataclass(frozen=True)
+class Hook:
+    name: str
+    transition: str
+    heartbeat_timeout: float
+    global_timeout: float
+    default_result: str
+    target: str | None = None
+    role: str | None = None
+    metadata: str | None = None
+
+
+@dataclass(eq=False)
+class Action:
+    """One instance's wait on one hook.
+
+    `outcome` is "CONTINUE" or "ABANDON" when a call completed it, "expired" when a timeout did, and
+    "cut short" when another hook's ABANDON, or the deletion of the hook or the group, ended it.
+    """
+
+    instance_id: str
+    group: str
+    hook: Hook
+    token: str
+    started: float
+    message: str
+    heartbeats: list[float] = field(default_factory=list)
+    ended: float | None = None
+    outcome: str | None = None
+
+    @property
+    def hook_name(self) -> str:
+        return self.hook.name
+
+    @property
+    def transition(self) -> str:
+        return self.hook.transition
+
+    @property
+    def expires(self) -> float:
+        last_heard = self.heartbeats[-1] if self.heartbeats else self.started
+        return min(last_heard + self.hook.heartbeat_timeout, self.started + self.hook.global_timeout)
+
+
+@dataclass(eq=False)
+class Activity:
+    id: str
+    serial: int
+    group: str
+    description: str
+    cause: str
+    started: float
+    status: str = "InProgress"
+    ended: float | None = None
+
+
+@dataclass(eq=False)
+class Instance:
+    id: str
+    group: str
+    zone: str
+    address: str
+    launched: float
+    tags: dict[str, str]
+    join: bool
+    """Whether it should register as a Node when it starts."""
+    state: str = "pending"
+    lifecycle_state: str = "Pending"
+    actions: list[Action] = field(default_factory=list, repr=False)
+    activity: Activity | None = field(default=None, repr=False)
+
+    @property
+    def dns_name(self) -> str:
+        return f"ip-{self.address.replace('.', '-')}.ec2.internal"
+
+    @property
+    def provider_id(self) -> str:
+        return f"aws:///{self.zone}/{self.id}"
+
+    @property
+    def in_pool(self) -> bool:
+        return self.lifecycle_state.startswith("Warmed:")
+
+    @property
+    def is_leaving(self) -> bool:
+        return "Terminat" in self.lifecycle_state
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    arn: str
+    created: float
+    desired: int
+    min_size: int
+    max_size: int
+    tags: dict[str, str] = field(default_factory=dict)
+    unpropagated_tags: set[str] = field(default_factory=set)
+    retain_on_abandon: bool = False
+    join: bool = True
+    """Whether the instances that the group launches by itself register as Nodes."""
+    has_pool: bool = False
+    hooks: dict[str, Hook] = field(default_factory=dict)
+    members: dict[str, Instance] = field(default_factory=dict, repr=False)
+
+    @property
+    def instances(self) -> list[Instance]:
+        """Those in service."""
+        return [member for member in list(self.members.values()) if member.lifecycle_state == "InService"]
+
+    @property
+    def capacity(self) -> list[Instance]:
+        """Those that count towards the desired capacity."""
+        return [member for member in self.members.values() if not (member.in_pool or member.is_leaving)]

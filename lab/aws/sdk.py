@@ -1,0 +1,60 @@
+"""botocore, cut off from the user's profile: clients for the lab, and the API models that the server reads."""
+
+import functools
+import os
+import threading
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
+
+from lab.aws.model import REGION
+
+SECRET = "lab"
+
+# Sessions are not thread safe, but sharing one saves parsing EC2's large model more than once.
+_lock = threading.Lock()
+_session = botocore.session.Session(
+    session_vars={
+        "profile": (None, None, None, None),
+        "config_file": (None, None, os.devnull, None),
+        "credentials_file": (None, None, os.devnull, None),
+    }
+)
+
+
+@functools.cache
+def service_model(service: str) -> Any:
+    with _lock:
+        return _session.get_service_model(service)
+
+
+def client(service: str, endpoint: str, access_key: str) -> Any:
+    config = Config(
+        retries={"total_max_attempts": 1},
+        proxies={},
+        defaults_mode="legacy",  # "auto" would ask the metadata service.
+        max_pool_connections=32,
+    )
+    with _lock:
+        return _session.create_client(
+            service,
+            region_name=REGION,
+            endpoint_url=endpoint,
+            aws_access_key_id=access_key,
+            aws_secret_access_key=SECRET,
+            config=config,
+        )
+
+
+def environment(endpoint: str, access_key: str) -> dict[str, str]:
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_REGION": REGION,
+        "AWS_DEFAULT_REGION": REGION,
+        "AWS_ACCESS_KEY_ID": access_key,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
