@@ -1,0 +1,74 @@
+"""What runs inside a pod. The kubelets know only the `Containers` protocol, so real processes can fill it."""
+
+import math
+from enum import Enum, auto
+from typing import Protocol
+
+from lab.kube import Json
+
+
+class State(Enum):
+    STARTING = auto()
+    READY = auto()
+    UNREADY = auto()
+    CRASH_LOOP = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.SUCCEEDED, State.FAILED)
+
+
+class Containers(Protocol):
+    """The containers of one pod, started when made. Calls about one pod never overlap."""
+
+    def state(self, now: float) -> State: ...
+
+    def next_look(self, now: float) -> float:
+        """When the state may next change by itself; infinity for never."""
+
+    def terminate(self, now: float) -> None:
+        """Send SIGTERM."""
+
+    def kill(self) -> None:
+        """Send SIGKILL. Does nothing to containers that have ended."""
+
+
+class TimedContainers:
+    """Containers that follow the pod's `lab/...` annotations."""
+
+    def __init__(self, pod: Json, now: float) -> None:
+        annotations = pod["metadata"].get("annotations", {})
+        self._starts = now + _seconds(annotations.get("lab/start-seconds"), 0)
+        self._ends = self._starts + _seconds(annotations.get("lab/run-seconds"), math.inf)
+        self._stop_seconds = _seconds(annotations.get("lab/stop-seconds"), 0)
+        self._crashes = annotations.get("lab/crash-loop") == "true"
+        self._killed = False
+
+    def state(self, now: float) -> State:
+        if self._killed:
+            return State.FAILED
+        if now >= self._ends:
+            return State.SUCCEEDED
+        if now < self._starts:
+            return State.STARTING
+        return State.CRASH_LOOP if self._crashes else State.READY
+
+    def next_look(self, now: float) -> float:
+        return min((moment for moment in (self._starts, self._ends) if moment > now), default=math.inf)
+
+    def terminate(self, now: float) -> None:
+        self._ends = min(self._ends, now + self._stop_seconds)
+
+    def kill(self) -> None:
+        self._killed = True
+
+
+def _seconds(annotation: str | None, default: float) -> float:
+    """Annotations can be typed by hand, and a slip should not strand the pod."""
+    try:
+        value = float(annotation or default)
+    except ValueError:
+        return default
+    return value if value >= 0 else default

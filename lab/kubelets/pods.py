@@ -1,0 +1,147 @@
+"""One pod's life on its node, and the record of it that tests judge the product by."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lab.kube import STRATEGIC_PATCH, Json, Kube, KubeError
+from lab.kubelets.containers import Containers, State
+from lab.kubelets.nodes import Node
+from lab.kubelets.status import pod_status
+
+Runtime = Callable[[Json, float], Containers]
+
+
+@dataclass
+class PodRecord:
+    """What happened to a pod on its node. Times are `time.time()`, and None until the thing happens."""
+
+    namespace: str
+    name: str
+    uid: str
+    node: str
+    labels: dict[str, str]
+    created: float
+    ready: float | None = None
+    sigterm: float | None = None
+    grace: int | None = None  # The last one asked for. It is 0 if the object was removed outright.
+    stopped: float | None = None
+    evicted: bool = False  # Through the eviction API, and so within its budget.
+    killed: bool = False  # Its instance stopped under it.
+    deleted: float | None = None  # When deletion was asked for, even if no kubelet was there to act on it.
+
+
+class Pod:
+    def __init__(self, kube: Kube, manifest: Json, runtime: Runtime) -> None:
+        meta, node = manifest["metadata"], manifest["spec"]["nodeName"]
+        labels = meta.get("labels", {})
+        self.record = PodRecord(meta["namespace"], meta["name"], meta["uid"], node, labels, time.time())
+        self._kube = kube
+        self._manifest = manifest
+        self._runtime = runtime
+        self._path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
+        self._containers: Containers | None = None
+        self._ending: State | None = None
+        self._reported = State.STARTING
+        self._gone = False
+        # Notes are taken the moment that news comes, and so must never wait behind a request.
+        self._notes = threading.Lock()
+        self._requests = threading.Lock()
+
+    def observe(self, manifest: Json, node: Node | None) -> bool:
+        """Note a new version of the object. Returns whether the kubelet has something new to do."""
+        record, meta, now = self.record, manifest["metadata"], time.time()
+        with self._notes:
+            self._manifest = manifest
+            record.labels = meta.get("labels", {})
+            record.evicted |= any(
+                each["type"] == "DisruptionTarget" and each.get("reason") == "EvictionByEvictionAPI"
+                for each in manifest["status"].get("conditions", [])
+            )
+            if "deletionTimestamp" not in meta:
+                return False
+            before = record.deleted, record.grace
+            record.deleted = record.deleted or now
+            if record.stopped is None:
+                record.grace = meta.get("deletionGracePeriodSeconds", 0)
+            if node and node.working:
+                self._send_sigterm(now)
+            return before != (record.deleted, record.grace)
+
+    def vanish(self) -> None:
+        """The object has been removed, whether or not the containers had stopped."""
+        with self._notes:
+            self._gone = True
+            self.record.deleted = self.record.deleted or time.time()
+            self._end(State.FAILED, time.time())
+
+    def lose_power(self) -> None:
+        with self._notes:
+            if self.record.stopped is None:
+                self.record.killed = True
+                self._end(State.FAILED, time.time())
+
+    def sync(self, node: Node | None) -> float:
+        """Do what is due and report it. Returns when to look again."""
+        with self._requests:
+            with self._notes:
+                if self._gone or node is None:
+                    return math.inf
+                working = node.working
+                if working:
+                    state, again = self._advance(time.time())
+                else:
+                    state = State.UNREADY if self._reported is State.READY else self._reported
+                    again = math.inf
+            try:
+                self._report(state)
+                if working and state.ended and self.record.deleted:
+                    self._kube.delete(
+                        self._path, gracePeriodSeconds=0, preconditions={"uid": self.record.uid}
+                    )
+            except KubeError as error:
+                if error.status not in (404, 409, 422):  # Gone, or its name now belongs to another pod.
+                    raise
+            return again
+
+    def _advance(self, now: float) -> tuple[State, float]:
+        record = self.record
+        if record.deleted and self._containers is None:
+            self._end(State.FAILED, now)
+        if self._ending:
+            return self._ending, math.inf
+        if self._containers is None:
+            self._containers = self._runtime(self._manifest, now)
+        if record.deleted:
+            self._send_sigterm(now)
+        deadline = record.sigterm + (record.grace or 0) if record.sigterm else math.inf
+        state = self._containers.state(now)
+        if state.ended or now >= deadline:
+            self._end(state if state.ended else State.FAILED, now)
+            return self._advance(now)
+        if state is State.READY and record.deleted:
+            state = State.UNREADY
+        if state is State.READY:
+            record.ready = record.ready or now
+        return state, min(deadline, self._containers.next_look(now))
+
+    def _send_sigterm(self, now: float) -> None:
+        if self._containers and self.record.sigterm is None and self.record.stopped is None:
+            self.record.sigterm = now
+            self._containers.terminate(now)
+
+    def _end(self, state: State, now: float) -> None:
+        if self._ending is None:
+            self._ending = state
+            self.record.stopped = now
+            if self._containers:
+                self._containers.kill()
+
+    def _report(self, state: State) -> None:
+        if state is not self._reported:
+            status = pod_status(self._manifest, state, self.record.created)
+            patch = {"metadata": {"uid": self.record.uid}, "status": status}
+            self._kube.patch(f"{self._path}/status", patch, STRATEGIC_PATCH)
+            self._reported = state

@@ -1,0 +1,6 @@
+"""One test's slice of a shared lab: its own groups, queue, namespaces, workers and faults."""
+
+from lab.site.site import Site
+from lab.site.workers import Worker
+
+__all__ = ["Site", "Worker"]

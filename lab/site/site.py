@@ -1,0 +1,176 @@
+"""Joins the parts of a site, and gives it groups and workers. It undoes all of it on exit."""
+
+import itertools
+import secrets
+import subprocess
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Self
+
+import yaml
+
+from lab.kube import Items, Json, is_ready
+from lab.kubelets import GROUP_LABEL
+from lab.processes import LOOPBACK, clean_environment, free_port
+from lab.site.account import create_account
+from lab.site.links import Links
+from lab.site.runs import Runs
+from lab.site.workers import PRODUCT, PRODUCT_FOLDER, Worker
+from lab.site.workloads import Workloads
+from lab.waiting import until
+
+if TYPE_CHECKING:
+    from lab.aws import Group
+    from lab.lab import Lab
+
+Environment = Mapping[str, str | None]  # None removes a variable.
+
+
+class Site(Workloads, Runs, Links):
+    """A context manager, made by `Lab.site`.
+
+    intercept: pass the workers' Kubernetes requests through a proxy that can show and fail them.
+    direct: use no relays, which cost time but make `outage` possible.
+    rules, policy: the ClusterRole rules and the IAM policy that bind the workers. None allows everything.
+    temporal_namespace: `default` for the one that the UI opens on; otherwise the site registers its own.
+    """
+
+    def __init__(
+        self,
+        lab: "Lab",
+        name: str | None,
+        intercept: bool,
+        direct: bool,
+        rules: Items | None,
+        policy: Json | None,
+        temporal_namespace: str | None,
+    ) -> None:
+        self.lab = lab
+        self.cloud = lab.cloud
+        self.kube = lab.kube
+        self.name = name or f"site-{secrets.token_hex(3)}"
+        self.access_key = f"LAB{secrets.token_hex(8).upper()}"
+        self.folder = lab.folder / f"{self.name}-{secrets.token_hex(2)}"
+        self.started_workers: list[Worker] = []
+        self._intercept, self._direct = intercept, direct
+        self._rules, self._policy = rules, policy
+        self._temporal_namespace = temporal_namespace or self.name
+        self._group_numbers = itertools.count(1)
+        self._worker_numbers = itertools.count(1)
+        self._groups: list[str] = []
+
+    def __enter__(self) -> Self:
+        self.folder.mkdir()
+        with ExitStack() as cleanup:
+            self.queue = self.cloud.create_queue(self.name)
+            cleanup.callback(self.cloud.unroute_events, self.queue)
+            if self._policy is not None:
+                self.cloud.grant(self.access_key, self._policy)
+            cleanup.callback(self._delete_groups)
+            self._open_workloads(cleanup, self.name)
+            self._open_runs(cleanup, self._temporal_namespace)
+            self._open_links(cleanup, self._intercept, self._direct)
+            token = create_account(self.kube, cleanup, self.name, self._rules)
+            self.kubeconfig = self.lab.control_plane.credentials.write_kubeconfig(
+                self.folder / "kubeconfig", self._kubernetes_port, token
+            )
+            cleanup.callback(self._kill_workers)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def group(
+        self,
+        size: int = 1,
+        hook: bool = True,
+        name: str | None = None,
+        tags: dict[str, str] | None = None,
+        hook_name: str = "lifecycle-manager",
+        **hook_options: Any,
+    ) -> "Group":
+        """An Auto Scaling group whose Nodes are Ready. Its hook targets this site's queue by default."""
+        name = name or f"{self.name}-group-{next(self._group_numbers)}"
+        group = self.cloud.create_group(name, size, tags=tags)
+        self._groups.append(name)
+        if hook:
+            self.cloud.put_hook(name, name=hook_name, **{"target": self.queue.arn, **hook_options})
+
+        def joined() -> bool:
+            nodes = self.kube.list("/api/v1/nodes", labelSelector=f"{GROUP_LABEL}={name}")
+            return sum(is_ready(node) or name in self.lab.kubelets.never_ready for node in nodes) >= size
+
+        until(joined, f"the nodes of {name} to join", 60 + self.lab.kubelets.join_delay.get(name, 0))
+        return group
+
+    def env(self, changes: Environment | None = None) -> dict[str, str]:
+        """The whole environment of this site's workers and commands."""
+        merged = {
+            **clean_environment(),
+            **self.lab.env(self.access_key),
+            "KUBECONFIG": str(self.kubeconfig),
+            "LIFECYCLE_MANAGER_QUEUE_NAME": self.queue.name,
+            "TEMPORAL_ADDRESS": self.temporal_address,
+            "TEMPORAL_NAMESPACE": self.temporal_namespace,
+            **(changes or {}),
+        }
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def worker(
+        self, *args: str, env: Environment | None = None, config: Json | None = None, wait: bool = True
+    ) -> Worker:
+        """Run `serve` for this site, with `args` added and `config` as its YAML file."""
+        number = next(self._worker_numbers)
+        options = ["--queue-name", self.queue.name, "--region", self.cloud.region]
+        options += ["--temporal-address", self.temporal_address]
+        options += ["--temporal-namespace", self.temporal_namespace]
+        if config is not None:
+            file = self.folder / f"worker-{number}.yaml"
+            file.write_text(yaml.safe_dump(config))
+            options += ["--config", str(file)]
+        worker = Worker(options, args, self.folder / f"worker-{number}.log", self.env(env))
+        self.started_workers.append(worker)
+        if wait:
+            worker.wait_ready()
+        return worker
+
+    def workers(
+        self,
+        count: int,
+        *args: str,
+        env: Environment | None = None,
+        config: Json | None = None,
+        wait: bool = True,
+    ) -> list[Worker]:
+        workers = [self.worker(*args, env=env, config=config, wait=False) for _ in range(count)]
+        if wait:
+            for worker in workers:
+                worker.wait_ready()
+        return workers
+
+    def cli(
+        self, *args: str, input: str | None = None, env: Environment | None = None, timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        """Run one of the product's commands to its end. The caller judges the exit code."""
+        return subprocess.run(
+            [*PRODUCT, *args],
+            input=input or "",
+            # Should the command be `serve`, its default would be every interface.
+            env=self.env({"LIFECYCLE_MANAGER_LISTEN": f"{LOOPBACK}:{free_port()}", **(env or {})}),
+            cwd=PRODUCT_FOLDER,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+    def _kill_workers(self) -> None:
+        for worker in self.started_workers:
+            worker.kill()
+
+    def _delete_groups(self) -> None:
+        for name in self._groups:
+            self.cloud.delete_group(name)
+        self.cloud.settle()
+        for name in self._groups:
+            self.lab.kubelets.remove_group(name)

@@ -1,0 +1,65 @@
+"""The real Temporal server and its UI: in memory, on loopback, and making no calls out."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from google.protobuf.duration_pb2 import Duration
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from lab.loop import BackgroundLoop
+from lab.processes import LOOPBACK, Process, free_port
+from lab.waiting import until
+
+RETENTION = timedelta(days=1)
+
+
+class TemporalServer:
+    def __init__(self, start: Callable[..., Process], loop: BackgroundLoop) -> None:
+        self._start = start
+        self._loop = loop
+        self.port = free_port()
+        self.address = f"{LOOPBACK}:{self.port}"
+        self._ui_port = free_port()
+        self.ui = f"http://{LOOPBACK}:{self._ui_port}"
+
+    def launch(self) -> None:
+        self._process = self._start(
+            "temporal",
+            "server",
+            "start-dev",
+            f"--ip={LOOPBACK}",
+            f"--port={self.port}",
+            f"--ui-ip={LOOPBACK}",
+            f"--ui-port={self._ui_port}",
+            f"--http-port={free_port()}",
+            f"--metrics-port={free_port()}",
+            "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+            TEMPORAL_VERSION_CHECK_DISABLED="true",
+        )
+
+    def finish(self) -> None:
+        # The banner comes once the server and the UI both listen. Connecting earlier makes the SDK log.
+        self._process.wait_until(lambda: "Temporal UI:" in self._process.output(), "Temporal")
+        self._client = self._loop.run(Client.connect(self.address))
+
+    def client(self, namespace: str) -> Client:
+        """A client for the namespace, which is registered first unless it is `default`."""
+        client = Client(self._client.service_client, namespace=namespace)
+        if namespace != "default":
+            request = RegisterNamespaceRequest(
+                namespace=namespace,
+                workflow_execution_retention_period=Duration(seconds=int(RETENTION.total_seconds())),
+            )
+            self._loop.run(client.workflow_service.register_namespace(request, retry=True))
+        until(lambda: self._loop.run(_usable(client)), f"the Temporal namespace {namespace}")
+        return client
+
+
+async def _usable(client: Client) -> bool:
+    try:
+        await client.count_workflows()
+    except RPCError:
+        return False
+    return True

@@ -1,0 +1,71 @@
+"""One lab for each test process, one site for each test, and no way to reach a real account or cluster."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lab.processes import clean_environment
+
+for name in os.environ.keys() - clean_environment().keys():
+    # Proxies stay, because installing the lab's programs may need one. Loopback is exempted below.
+    if not name.lower().endswith("_proxy"):
+        del os.environ[name]
+exempt = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    KUBECONFIG=os.devnull,
+    TEMPORAL_CONFIG_FILE=os.devnull,
+    NO_PROXY=exempt,
+    no_proxy=exempt,
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+SITES = pytest.StashKey[list]()
+LOG_LINES = 150
+
+
+@pytest.fixture(scope="session")
+def lab():
+    from lab import Lab  # Tests that need no servers do not pay for the import.
+
+    with Lab() as running:
+        yield running
+
+
+@pytest.fixture
+def make_site(lab, request):
+    sites = request.node.stash[SITES] = []
+    with ExitStack() as stack:
+
+        def make(**options):
+            sites.append(stack.enter_context(lab.site(**options)))
+            return sites[-1]
+
+        yield make
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when != "teardown":
+        for site in item.stash.get(SITES, []):
+            for worker in site.started_workers:
+                state = "running" if worker.alive else f"exited with {worker.exit_code}"
+                lines = worker.output().splitlines()[-LOG_LINES:]
+                report.sections.append((f"Worker {worker.pid} of {site.name}, {state}", "\n".join(lines)))
+    return report
