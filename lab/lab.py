@@ -88,10 +88,6 @@ class Lab:
     def env(self, access_key: str = "lab") -> dict[str, str]:
         """The variables that point kubectl, Helm, temporal and the AWS CLI here, as an administrator."""
         return {
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_REGION": self.cloud.region,
             **self.cloud.env(access_key),
             "KUBECONFIG": str(self.control_plane.kubeconfig),
             "TEMPORAL_ADDRESS": self.temporal_address,

@@ -1,0 +1,40 @@
+"""The small cluster that `up` and `demo` both start from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lab.aws import Group, Instance
+from lab.lab import Lab
+from lab.site import Site, Worker
+
+APP = "web"
+REPLICAS = 4
+MAX_UNAVAILABLE = 1
+NODES = 3
+# Slow enough for a person to follow.
+START_SECONDS = 3
+STOP_SECONDS = 2
+# The shortest that AWS allows, so that a drain of a few pods already depends on heartbeats.
+HEARTBEAT_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Sample:
+    site: Site
+    group: Group
+    loaded: Instance  # Every replica starts here.
+    workers: list[Worker]
+
+
+@contextmanager
+def sample_cluster(lab: Lab, workers: int) -> Iterator[Sample]:
+    with lab.site("sample", direct=True, temporal_namespace="default") as site:
+        started = site.workers(workers, wait=False)
+        group = site.group(NODES, name="nodes", heartbeat_timeout=HEARTBEAT_TIMEOUT)
+        loaded = group.instances[0]
+        site.deployment(APP, REPLICAS, group, on=loaded, start=START_SECONDS, stop=STOP_SECONDS)
+        site.budget(APP, max_unavailable=MAX_UNAVAILABLE)
+        for worker in started:
+            worker.wait_ready()
+        yield Sample(site, group, loaded, started)
