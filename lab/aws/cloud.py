@@ -191,7 +191,7 @@ class Cloud:
     def add_instance(
         self, group_name: str, age: float = 0.0, tags: Tags | None = None, join: bool = True
     ) -> Instance:
-        """Raise the desired capacity by an instance that is in service at once, launched `age` seconds ago."""
+        """Raise the capacity by an instance that is in service at once, launched `age` seconds ago."""
         with self._lock:
             return self._fleet.add(self._fleet.group(group_name), age, tags, join)
 
@@ -218,7 +218,7 @@ class Cloud:
         default_result: str = "ABANDON",
         metadata: str | None = None,
     ) -> None:
-        """`target` is the ARN of a queue or a topic, which gets a test notification. EventBridge needs none."""
+        """`target` is the ARN of a queue or a topic, which gets a test message. EventBridge needs none."""
         ceiling = global_timeout_for(heartbeat_timeout) if global_timeout is None else global_timeout
         role = f"arn:aws:iam::{self.account}:role/lab-notifications" if target else None
         hook = Hook(
@@ -260,7 +260,7 @@ class Cloud:
             self._balancers.get(arn_or_name).register(instance_id, port, state)
 
     def targets(self, arn_or_name: str) -> dict[tuple[str, int], str]:
-        """Every pair ever registered, in a target group's words for either kind: healthy, draining, unused."""
+        """Every pair ever registered, in target group words for either kind: healthy, draining, unused."""
         with self._lock:
             balancer = self._balancers.get(arn_or_name)
             return {pair: balancer.state(*pair) for pair in balancer.targets}

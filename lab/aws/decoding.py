@@ -47,7 +47,7 @@ def decode(request: Request, access_key: str, service: str) -> Operation:
             api, action, params = service, "Invoke", _invocation(request)
         else:
             raise not_simulated(f"the service {service}")
-    except (ValueError, TypeError, AttributeError, KeyError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
         raise AwsError("MalformedInput", f"The request cannot be read: {error}") from error
     return Operation(access_key, service, api, action, params)
 

@@ -1,4 +1,4 @@
-"""The calls about Classic balancers, where a draining instance is `InService` and only its description tells."""
+"""The calls about Classic balancers, where only its description tells that an instance is draining."""
 
 import math
 from operator import attrgetter

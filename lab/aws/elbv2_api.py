@@ -56,8 +56,8 @@ class TargetGroupsApi:
         for target_id, _ in pairs if group.target_type == "instance" else ():
             instance = group.machines.instances.get(target_id)
             if instance is None or instance.state != "running":
-                message = f"The following targets are not in a running state and cannot be registered: '{target_id}'"
-                raise AwsError("InvalidTarget", message)
+                message = "The following targets are not in a running state and cannot be registered"
+                raise AwsError("InvalidTarget", f"{message}: '{target_id}'")
         for target_id, port in pairs:
             group.register(target_id, port)
 

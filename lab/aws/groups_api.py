@@ -31,7 +31,7 @@ class GroupsApi:
 
     def create_auto_scaling_group(self, params: Params) -> None:
         """The lab's instances are all alike, so it needs no launch template and reads none."""
-        desired = params.get("DesiredCapacity", params["MinSize"])
+        desired = params["DesiredCapacity" if "DesiredCapacity" in params else "MinSize"]
         _check_capacity(desired, params["MinSize"], params["MaxSize"])
         hooks = [self._hooks_api.checked(spec) for spec in params.get("LifecycleHookSpecificationList", ())]
         group = self._fleet.create(params["AutoScalingGroupName"], params["MinSize"], params["MaxSize"])

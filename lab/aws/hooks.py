@@ -59,7 +59,7 @@ class Hooks:
     def wait(
         self, group: Group, instance: Instance, move: Move, copies: int, then: Callable[[str], None]
     ) -> bool:
-        """Open an action for each hook, and call `then` with their joint result. False if there is no hook."""
+        """Open an action for each hook, and call `then` with their joint result. False if there is none."""
         hooks = [hook for hook in group.hooks.values() if hook.transition == move.transition]
         if hooks:
             self._waits[instance.id] = _Wait(

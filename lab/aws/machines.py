@@ -1,4 +1,4 @@
-"""EC2's view of an instance: running or not. Every change is an event, and the lab is told of the big ones."""
+"""EC2's view of an instance: running or not. Every change is an event; the lab hears of starts and stops."""
 
 import secrets
 import time

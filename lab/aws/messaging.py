@@ -17,7 +17,7 @@ from moto.events.models import events_backends
 from moto.iam.models import AWSManagedPolicy, iam_backends
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.sns.models import sns_backends
-from moto.sqs.models import sqs_backends
+from moto.sqs.models import Message, sqs_backends
 from werkzeug.test import EnvironBuilder, run_wsgi_app
 
 from lab.aws.errors import AwsError
@@ -54,7 +54,7 @@ class Messaging:
             path=path,
             query_string=query,
             method=request.method,
-            headers={**request.headers, "x-moto-account-id": self.account},
+            headers=[*(request.headers | {"x-moto-account-id": self.account}).items()],
             data=request.body,
         ).get_environ()
         with self.changed:
@@ -93,22 +93,37 @@ class Messaging:
         return exists and not target.endswith(".fifo")
 
     def send(self, queue_name: str, body: str) -> None:
-        self.sqs.send_message(queue_name, body)
+        """moto's own send counts the queue three times for each message, which makes a burst quadratic."""
+        queue = self.queue(queue_name)
+        if len(body.encode()) > queue.maximum_message_size:
+            raise AwsError("InvalidParameterValue", f"A message may have {queue.maximum_message_size} bytes.")
+        message = Message(str(uuid.uuid4()), body)
+        message.mark_sent(queue.delay_seconds)
+        queue.add_message(message)
         self.changed.notify_all()
 
     def deliver(self, target: str, body: str) -> None:
         """Like AWS, tells nobody when the target has gone."""
         if not self.accepts(target):
             return
-        if target not in self._sns.topics:
+        if target in self._sns.topics:
+            self._publish(target, body)
+        else:
             self.send(target.rpartition(":")[2], body)
-            return
-        # moto's own publish stops at the first subscriber whose queue was deleted.
-        message_id = str(uuid.uuid4())
-        for subscription in list(self._sns.subscriptions.values()):
-            if subscription.topic.arn == target and self.accepts(subscription.endpoint):
-                subscription.publish(body, message_id)
-        self.changed.notify_all()
+
+    def _publish(self, topic: str, body: str) -> None:
+        """Reaches queues only, unsigned and unfiltered. moto would make a certificate for each message."""
+        envelope = {
+            "Type": "Notification",
+            "MessageId": str(uuid.uuid4()),
+            "TopicArn": topic,
+            "Message": body,
+            "Timestamp": timestamp(time.time()),
+        }
+        for subscription in self._sns.subscriptions.values():
+            if subscription.topic.arn == topic and subscription.protocol == "sqs":
+                raw = str(subscription.attributes.get("RawMessageDelivery")).lower() == "true"
+                self.deliver(subscription.endpoint, body if raw else json.dumps(envelope))
 
     def emit(
         self,
@@ -147,7 +162,7 @@ class Messaging:
         """moto loads all of AWS's managed policies, which takes seconds, or none."""
         actions = ["sqs:SendMessage", "sqs:GetQueueUrl", "sns:Publish"]
         statement = {"Effect": "Allow", "Action": actions, "Resource": "*"}
-        policy = AWSManagedPolicy(
+        policy = AWSManagedPolicy(  # type: ignore[abstract]  # as moto does itself
             "AutoScalingNotificationAccessRole",
             account_id=self.account,
             region=REGION,

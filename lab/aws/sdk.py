@@ -1,4 +1,4 @@
-"""botocore, cut off from the user's profile: clients for the lab, and the API models that the server reads."""
+"""botocore, cut off from the user's profile: clients for the lab, and API models for the server."""
 
 import functools
 import os
@@ -16,6 +16,7 @@ SECRET = "lab"
 _lock = threading.Lock()
 _session = botocore.session.Session(
     session_vars={
+        "defaults_mode": (None, None, "legacy", None),  # "auto" would ask the metadata service.
         "profile": (None, None, None, None),
         "config_file": (None, None, os.devnull, None),
         "credentials_file": (None, None, os.devnull, None),
@@ -30,12 +31,7 @@ def service_model(service: str) -> Any:
 
 
 def client(service: str, endpoint: str, access_key: str) -> Any:
-    config = Config(
-        retries={"total_max_attempts": 1},
-        proxies={},
-        defaults_mode="legacy",  # "auto" would ask the metadata service.
-        max_pool_connections=32,
-    )
+    config = Config(retries={"total_max_attempts": 1}, proxies={}, max_pool_connections=32)
     with _lock:
         return _session.create_client(
             service,
