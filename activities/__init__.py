@@ -1,0 +1,1 @@
+"""Side effects that are safe to repeat, and the types that they take."""

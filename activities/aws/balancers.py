@@ -1,0 +1,176 @@
+"""Target groups and Classic balancers behind one face: who is registered, and taking an instance out.
+
+No AWS call maps an instance to its target groups, so all are read. Concurrent terminations share the readings.
+"""
+
+import time
+from collections.abc import Sequence
+
+from activities.aws.clients import Aws, AwsError, Reply, pages
+from activities.aws.pacing import Pacer
+from activities.errors import Denied
+from activities.features import Feature
+from activities.policy import BalancerKind, Policy, has_tag
+from activities.tasks import SharedReads
+from activities.values import Value
+
+_DELETED = {"TargetGroupNotFound", "LoadBalancerNotFound", "AccessPointNotFound"}
+_MARKER = ("NextMarker", "Marker")
+# AWS's limit on one DescribeTags call.
+_TAG_BATCH = 20
+# AWS allows 4 deregistrations a second where it allows 10 reads.
+_WRITE_SHARE = 0.4
+
+
+class Balancer(Value):
+    kind: BalancerKind
+    id: str  # A target group's ARN, or a Classic balancer's name.
+
+    @property
+    def name(self) -> str:
+        return self.id.split("/")[1] if self.kind == "target-group" else self.id
+
+
+class Target(Value):
+    instance_id: str
+    port: int | None = None
+    healthy: bool = False
+    draining: bool = False
+
+
+class Listed(Value):
+    balancer: Balancer
+    members: frozenset[str] | None = None  # Only a Classic listing names them.
+
+
+class Balancers:
+    def __init__(self, aws: Aws, calls_per_second: float) -> None:
+        self._aws = aws
+        self._reads = {"elb": Pacer(calls_per_second), "elbv2": Pacer(calls_per_second)}
+        self._writes = Pacer(calls_per_second * _WRITE_SHARE)
+        self._listings = SharedReads(self._list, keep=3600)
+        self._targets = SharedReads(self._describe_targets, keep=3600)
+        self._delays = SharedReads(self._describe_delay, keep=3600)
+        self._reading_tags = Feature("read-balancer-tags", "--deregister-tag is ignored and all are searched")
+        self._reading_delays = Feature("read-deregistration-delay", "draining targets are polled more often")
+
+    async def candidates(self, instance_id: str, policy: Policy, since: float) -> list[Balancer]:
+        """The balancers that the instance may be in."""
+        return [
+            listed.balancer
+            for kind in policy.deregister_target_types
+            for listed in await self._listings.since((kind, policy.deregister_tag), since)
+            if listed.members is None or instance_id in listed.members
+        ]
+
+    async def targets(self, balancer: Balancer, since: float) -> tuple[Target, ...]:
+        """Those in use or draining, by a reading no older than `since`."""
+        return await self._targets.since(balancer, since)
+
+    async def draining_time(self, balancer: Balancer) -> float:
+        """How long a target surely drains for: 0 when that is unknown, or may end early."""
+        if balancer.kind != "target-group" or not self._reading_delays.worth_trying:
+            return 0
+        return await self._delays.since(balancer, time.time() - 60)
+
+    async def deregister(self, balancer: Balancer, targets: Sequence[Target]) -> None:
+        if balancer.kind == "target-group":
+            pairs = [{"Id": target.instance_id, "Port": target.port} for target in targets]
+            await self._write("elbv2", "deregister_targets", TargetGroupArn=balancer.id, Targets=pairs)
+        else:
+            await self._write(
+                "elb",
+                "deregister_instances_from_load_balancer",
+                LoadBalancerName=balancer.id,
+                Instances=[{"InstanceId": target.instance_id} for target in targets],
+            )
+
+    async def _list(self, key: tuple[BalancerKind, str | None]) -> list[Listed]:
+        kind, tag = key
+        if kind == "target-group":
+            found = [
+                Listed(balancer=Balancer(kind=kind, id=group["TargetGroupArn"]))
+                async for page in pages(self._read, "elbv2", "describe_target_groups", token=_MARKER)
+                for group in page["TargetGroups"]
+                if group.get("TargetType", "instance") == "instance"
+            ]
+        else:
+            found = [
+                Listed(
+                    balancer=Balancer(kind=kind, id=classic["LoadBalancerName"]),
+                    members=frozenset(member["InstanceId"] for member in classic.get("Instances", ())),
+                )
+                async for page in pages(self._read, "elb", "describe_load_balancers", token=_MARKER)
+                for classic in page["LoadBalancerDescriptions"]
+            ]
+        return await self._with_tag(kind, found, tag) if tag and self._reading_tags.worth_trying else found
+
+    async def _with_tag(self, kind: BalancerKind, found: list[Listed], tag: str) -> list[Listed]:
+        service, field = ("elbv2", "ResourceArn") if kind == "target-group" else ("elb", "LoadBalancerName")
+        untagged = set()
+        for start in range(0, len(found), _TAG_BATCH):
+            ids = [listed.balancer.id for listed in found[start : start + _TAG_BATCH]]
+            try:
+                reply = await self._read(service, "describe_tags", **{f"{field}s": ids})
+            except Denied as denied:
+                self._reading_tags.turn_off(denied)
+                return found
+            self._reading_tags.works()
+            for item in reply.get("TagDescriptions", ()):
+                if not has_tag({pair["Key"]: pair.get("Value", "") for pair in item.get("Tags", ())}, tag):
+                    untagged.add(item[field])
+        return [listed for listed in found if listed.balancer.id not in untagged]
+
+    async def _describe_targets(self, balancer: Balancer) -> tuple[Target, ...]:
+        if balancer.kind == "target-group":
+            reply = await self._read("elbv2", "describe_target_health", TargetGroupArn=balancer.id)
+            return tuple(
+                Target(
+                    instance_id=item["Target"]["Id"],
+                    port=item["Target"].get("Port"),
+                    healthy=state == "healthy",
+                    draining=state.endswith("draining"),
+                )
+                for item in reply.get("TargetHealthDescriptions", ())
+                if (state := item["TargetHealth"]["State"]) != "unused"
+            )
+        reply = await self._read("elb", "describe_instance_health", LoadBalancerName=balancer.id)
+        return tuple(
+            Target(
+                instance_id=item["InstanceId"],
+                draining=(draining := "deregistration" in item.get("Description", "")),
+                healthy=item["State"] == "InService" and not draining,
+            )
+            for item in reply.get("InstanceStates", ())
+            if "not currently registered" not in item.get("Description", "")
+        )
+
+    async def _describe_delay(self, balancer: Balancer) -> float:
+        try:
+            reply = await self._read("elbv2", "describe_target_group_attributes", TargetGroupArn=balancer.id)
+        except Denied as denied:
+            self._reading_delays.turn_off(denied)
+            return 0
+        self._reading_delays.works()
+        attributes = {item["Key"]: item["Value"] for item in reply.get("Attributes", ())}
+        return float(attributes.get("deregistration_delay.timeout_seconds", 0))
+
+    async def _read(self, service: str, method: str, **params: object) -> Reply:
+        return await self._call(self._reads[service], service, method, params)
+
+    async def _write(self, service: str, method: str, **params: object) -> Reply:
+        return await self._call(self._writes, service, method, params)
+
+    async def _call(self, pacer: Pacer, service: str, method: str, params: dict[str, object]) -> Reply:
+        """Empty when the balancer, or the instance, has been deleted meanwhile."""
+        while True:
+            await pacer.wait()
+            try:
+                return await self._aws.call(service, method, **params)
+            except AwsError as error:
+                if error.code in _DELETED or error.code in ("InvalidTarget", "InvalidInstance"):
+                    return {}
+                if not error.throttled:
+                    raise
+                # Failing would send every termination that shares this scan to start it over elsewhere.
+                pacer.back_off()

@@ -1,0 +1,109 @@
+"""boto3 for asyncio: each call runs in a thread, has a timeout, is not retried, and fails in our terms."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from activities.errors import Denied, Unavailable
+from activities.values import plain
+
+Reply = dict[str, Any]
+
+THREADS = 16
+_DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "AuthorizationError"}
+_EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId"}
+_THROTTLED = {"Throttling", "ThrottlingException", "RequestLimitExceeded", "ResourceContention"}
+_IAM_PREFIX = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
+# SQS holds a long poll for up to 20 s.
+_READ_TIMEOUT = {"sqs": 25}
+
+
+class AwsError(Unavailable):
+    """AWS answered with a failure. Callers pick out the ones that mean something to them."""
+
+    def __init__(self, action: str, code: str, message: str) -> None:
+        super().__init__(f"{action} failed with {code}: {plain(message)}")
+        self.code = code
+        self.message = message
+
+    @property
+    def throttled(self) -> bool:
+        return self.code in _THROTTLED
+
+
+class Aws:
+    def __init__(self, region: str | None, *, reread_expired_credentials: bool = False) -> None:
+        self._session = boto3.Session(region_name=region)
+        self._reread = reread_expired_credentials
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        # A pool for each service, so that a hook's heartbeat never waits behind a slow load balancer API.
+        self._pools: dict[str, ThreadPoolExecutor] = {}
+
+    @property
+    def region(self) -> str | None:
+        return self._session.region_name
+
+    def has_credentials(self) -> bool:
+        return self._session.get_credentials() is not None
+
+    async def prepare(self, *services: str) -> None:
+        """Building a client takes up to a few hundred milliseconds, better spent before the first message."""
+        await asyncio.to_thread(lambda: [self._client(service) for service in services])
+
+    async def call(self, service: str, method: str, **params: object) -> Reply:
+        if service not in self._pools:
+            self._pools[service] = ThreadPoolExecutor(THREADS, service)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._pools[service], self._call, service, method, params)
+
+    def _call(self, service: str, method: str, params: dict[str, object]) -> Reply:
+        action = f"{_IAM_PREFIX.get(service, service)}:{method.title().replace('_', '')}"
+        try:
+            reply: Reply = getattr(self._client(service), method)(**params)
+        except ClientError as error:
+            code, message = (str(error.response["Error"].get(field, "")) for field in ("Code", "Message"))
+            if code in _DENIED:
+                raise Denied(action) from error
+            if code in _EXPIRED and self._reread:
+                with self._lock:
+                    self._session, self._clients = boto3.Session(region_name=self.region), {}
+            raise AwsError(action, code, message) from error
+        except BotoCoreError as error:
+            raise Unavailable(f"{action} got no answer: {plain(str(error))}") from error
+        return reply
+
+    def _client(self, service: str) -> Any:
+        if client := self._clients.get(service):
+            return client
+        with self._lock:
+            if service not in self._clients:
+                config = Config(
+                    connect_timeout=3,
+                    read_timeout=_READ_TIMEOUT.get(service, 5),
+                    retries={"total_max_attempts": 1},
+                    max_pool_connections=THREADS,
+                )
+                self._clients[service] = self._session.client(service, config=config)  # type: ignore[call-overload]
+            return self._clients[service]
+
+
+async def pages(
+    call: Callable[..., Awaitable[Reply]],
+    *args: str,
+    token: tuple[str, str] = ("NextToken",) * 2,
+    **params: object,
+) -> AsyncIterator[Reply]:
+    """Every page of a listing. `token` names the marker in the reply and in the next request."""
+    while True:
+        page = await call(*args, **params)
+        yield page
+        if not page.get(token[0]):
+            return
+        params[token[1]] = page[token[0]]

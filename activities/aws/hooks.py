@@ -1,0 +1,105 @@
+"""Lifecycle actions: is this one open, for how long, and its completion."""
+
+import asyncio
+import time
+from typing import Literal
+
+from activities.aws.clients import Aws, AwsError
+from activities.errors import Unavailable
+from activities.notices import Hook, Notice
+from activities.tasks import SharedReads
+from activities.values import Value
+
+HookResult = Literal["CONTINUE", "ABANDON"]
+
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+# All Auto Scaling calls share one rate limit, and hooks seldom change.
+DEFINITION_AGE = 30.0
+# AWS may announce an action a moment before it accepts calls for it.
+NEW_ACTION_SETTLES = 3.0
+
+
+class HookDefinition(Value):
+    """The defaults are the safe guesses: AWS's shortest heartbeat timeout and its longest ceiling."""
+
+    name: str = ""
+    transition: str = TERMINATING
+    target: str | None = None
+    heartbeat_timeout: float = 30
+    global_timeout: float = 48 * 3600
+
+
+class Beat(Value):
+    open: bool
+    definition: HookDefinition = HookDefinition()
+
+
+class Hooks:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+        self._definitions = SharedReads(self._describe, keep=3600)
+
+    async def of_group(self, group: str, max_age: float = DEFINITION_AGE) -> dict[str, HookDefinition]:
+        try:
+            return await self._definitions.since(group, time.time() - max_age)
+        except Unavailable:
+            if max_age and (older := self._definitions.last(group)) is not None:
+                return older
+            raise
+
+    async def definition(self, hook: Hook) -> HookDefinition | None:
+        known = (await self.of_group(hook.group)).get(hook.name)
+        return known or (await self.of_group(hook.group, max_age=0)).get(hook.name)
+
+    async def heartbeat(self, notice: Notice, *, first: bool = False) -> Beat:
+        assert notice.hook
+        is_open = await self._act("record_lifecycle_action_heartbeat", notice)
+        if first and not is_open and (unsettled := notice.time + NEW_ACTION_SETTLES - time.time()) > 0:
+            await asyncio.sleep(min(unsettled, NEW_ACTION_SETTLES))
+            is_open = await self._act("record_lifecycle_action_heartbeat", notice)
+        if not is_open:
+            return Beat(open=False)
+        return Beat(open=True, definition=await self.definition(notice.hook) or HookDefinition())
+
+    async def complete(self, notice: Notice, result: HookResult) -> bool:
+        """False if it had already ended, perhaps by an earlier call of ours whose reply was lost."""
+        return await self._act("complete_lifecycle_action", notice, LifecycleActionResult=result)
+
+    async def _act(self, method: str, notice: Notice, **params: str) -> bool:
+        hook = notice.hook
+        assert hook
+        params |= {"AutoScalingGroupName": hook.group, "LifecycleHookName": hook.name}
+        # With the token, a stale message cannot finish a later action on the same instance.
+        params |= {"LifecycleActionToken": hook.token} if hook.token else {}
+        try:
+            await self._aws.call("autoscaling", method, InstanceId=notice.instance_id, **params)
+        except AwsError as error:
+            if error.code != "ValidationError":
+                raise
+            if "no active lifecycle action" in error.message.lower():
+                return False
+            if hook.name not in await self.of_group(hook.group, max_age=0):
+                return False  # Deleting a hook, or its group, ends its actions.
+            raise
+        return True
+
+    async def _describe(self, group: str) -> dict[str, HookDefinition]:
+        try:
+            reply = await self._aws.call(
+                "autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=group
+            )
+        except AwsError as error:
+            if error.code == "ValidationError":  # The name is the only argument: there is no such group.
+                return {}
+            raise
+        return {
+            hook["LifecycleHookName"]: HookDefinition(
+                name=hook["LifecycleHookName"],
+                transition=hook["LifecycleTransition"],
+                target=hook.get("NotificationTargetARN"),
+                heartbeat_timeout=hook["HeartbeatTimeout"],
+                global_timeout=hook["GlobalTimeout"],
+            )
+            for hook in reply["LifecycleHooks"]
+        }

@@ -1,0 +1,97 @@
+"""What EC2 and Auto Scaling know about an instance and its group."""
+
+import asyncio
+import time
+from itertools import islice
+
+from activities.aws.clients import Aws, pages
+from activities.errors import Denied
+from activities.features import Feature
+from activities.tasks import SharedReads
+from activities.values import Instant, Value
+
+# EC2's limit on the values of one filter.
+BATCH = 200
+
+
+class Instance(Value):
+    state: str
+    launched: Instant
+    tags: dict[str, str]
+
+    @property
+    def group(self) -> str | None:
+        return self.tags.get("aws:autoscaling:groupName")
+
+    @property
+    def is_terminated(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
+    @property
+    def is_down(self) -> bool:
+        return self.state not in ("pending", "running")
+
+
+class Instances:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+        self._asked: dict[str, asyncio.Future[Instance | None]] = {}
+        self._turn = asyncio.Lock()
+        self._batches: set[asyncio.Task[None]] = set()
+        self._group_tags = SharedReads(self._describe_tags, keep=3600)
+        self._reading_tags = Feature("read-group-tags", "groups are matched by the tags of their instances")
+
+    async def describe(self, instance_id: str) -> Instance | None:
+        """None if EC2 does not know it. Questions that arrive during one call share the next."""
+        if instance_id not in self._asked:
+            self._asked[instance_id] = answer = asyncio.get_running_loop().create_future()
+            answer.add_done_callback(lambda done: done.exception())
+            self._batches.add(batch := asyncio.create_task(self._answer()))
+            batch.add_done_callback(self._batches.discard)
+        return await asyncio.shield(self._asked[instance_id])
+
+    async def group_tags(self, group: str) -> dict[str, str] | None:
+        """None where we may not read them."""
+        if not self._reading_tags.worth_trying:
+            return None
+        try:
+            tags = await self._group_tags.since(group, time.time() - 30)
+        except Denied as denied:
+            self._reading_tags.turn_off(denied)
+            return None
+        self._reading_tags.works()
+        return tags
+
+    async def _answer(self) -> None:
+        async with self._turn:
+            asked = {key: self._asked.pop(key) for key in list(islice(self._asked, BATCH))}
+            try:
+                found = await self._describe(list(asked)) if asked else {}
+            except Exception as error:  # noqa: BLE001 - raised again in each of the askers
+                for answer in asked.values():
+                    answer.set_exception(error)
+                return
+            for instance_id, answer in asked.items():
+                answer.set_result(found.get(instance_id))
+
+    async def _describe(self, ids: list[str]) -> dict[str, Instance]:
+        # A filter, because one unknown id among InstanceIds fails the whole call.
+        filters = [{"Name": "instance-id", "Values": ids}]
+        return {
+            item["InstanceId"]: Instance(
+                state=item["State"]["Name"],
+                launched=item["LaunchTime"],
+                tags={tag["Key"]: tag["Value"] for tag in item.get("Tags", ())},
+            )
+            async for page in pages(self._aws.call, "ec2", "describe_instances", Filters=filters)
+            for reservation in page["Reservations"]
+            for item in reservation["Instances"]
+        }
+
+    async def _describe_tags(self, group: str) -> dict[str, str]:
+        filters = [{"Name": "auto-scaling-group", "Values": [group]}]
+        return {
+            tag["Key"]: tag.get("Value", "")
+            async for page in pages(self._aws.call, "autoscaling", "describe_tags", Filters=filters)
+            for tag in page["Tags"]
+        }

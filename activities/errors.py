@@ -1,0 +1,17 @@
+"""What a failed call means to us. Library errors are translated into these once, at the edge."""
+
+
+class Unavailable(Exception):
+    """The call did not work this time. Trying again is the answer."""
+
+
+class Denied(Unavailable):
+    """A permission is missing. Optional features turn off; the others wait for it to be granted."""
+
+    def __init__(self, permission: str) -> None:
+        super().__init__(f"permission denied: grant {permission}")
+        self.permission = permission
+
+
+class Misconfigured(Exception):
+    """The operator has to change something. The text names the cause and the fix, on one line."""

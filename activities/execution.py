@@ -1,0 +1,132 @@
+"""How our activities run under Temporal: heartbeats, expected failures, and the reports of a long wait."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import Any
+
+import structlog
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+
+from activities.errors import Denied, Unavailable
+from activities.progress import Checkpoint, Progress, Spent, Stopwatch, Waited
+from activities.requests import Work
+from activities.tasks import alongside
+from activities.uptime import Uptime
+
+log = structlog.get_logger()
+
+PROGRESS_SIGNAL = "progress"
+HEARTBEATS_PER_TIMEOUT = 4
+LONGEST_RETRY_DELAY = 3.0
+# A wait that is merely slow reports after this long, so that a quick drain adds nothing to the history.
+QUIET_TIME = 4.0
+
+# What the running activity sends with each heartbeat. A retry starts from the last one that arrived.
+_details: ContextVar[list[Callable[[], object]]] = ContextVar("details")
+
+
+class Supervision(Interceptor):
+    """Heartbeats every activity, so that a dead worker's are retried at once, and quietens expected failures."""
+
+    def __init__(self, uptime: Uptime) -> None:
+        self._uptime = uptime
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Supervised(next, self._uptime)
+
+
+class _Supervised(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, uptime: Uptime) -> None:
+        super().__init__(next)
+        self._uptime = uptime
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        info = activity.info()
+        structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, **_subject(input))
+        _details.set([])
+        try:
+            self._uptime.check_awake()
+            async with alongside(_keep_beating(info)):
+                return await super().execute_activity(input)
+        except Unavailable as error:
+            if info.attempt & (info.attempt - 1) == 0:  # Attempts 1, 2, 4, 8...: an outage stays readable.
+                say = log.error if isinstance(error, Denied) else log.warning
+                say("step will be retried", step=info.activity_type, attempt=info.attempt, cause=str(error))
+            delay = min(LONGEST_RETRY_DELAY, 0.2 * info.attempt) * random.uniform(0.5, 1)
+            raise _expected(str(error), delay) from None
+        except asyncio.CancelledError:
+            if _cancel_requested():
+                raise
+            raise _expected("handed over to another worker", 0.01) from None
+
+
+def _subject(input: ExecuteActivityInput) -> dict[str, object]:
+    request = input.args[0] if input.args else None
+    node = getattr(request, "node", None)
+    return {"instance": getattr(request, "instance_id", None), "node": getattr(node, "name", None)}
+
+
+def _expected(message: str, retry_in: float) -> ApplicationError:
+    _beat()
+    delay = timedelta(seconds=retry_in)
+    return ApplicationError(message, category=ApplicationErrorCategory.BENIGN, next_retry_delay=delay)
+
+
+def _cancel_requested() -> bool:
+    details = activity.cancellation_details()
+    return details is not None and (details.cancel_requested or details.paused or details.reset)
+
+
+def _beat() -> None:
+    activity.heartbeat(*([read() for read in _details.get()] or activity.info().heartbeat_details))
+
+
+async def _keep_beating(info: activity.Info) -> None:
+    while info.heartbeat_timeout:
+        await asyncio.sleep(info.heartbeat_timeout.total_seconds() / HEARTBEATS_PER_TIMEOUT)
+        _beat()
+
+
+async def run_wait(uptime: Uptime, work: Work, wait: Callable[[Stopwatch], Awaitable[Waited]]) -> Waited:
+    """Run a long wait so that its clocks survive a retry or an interruption, and the workflow can show it."""
+    saved = activity.info().heartbeat_details
+    stopwatch = Stopwatch(
+        work.limits, Spent.model_validate(saved[0]) if saved else work.spent, uptime.seconds
+    )
+    _details.get().append(lambda: stopwatch.spent)
+    try:
+        with uptime.measuring():
+            async with alongside(_report(stopwatch, work.turn)):
+                return await wait(stopwatch)
+    except asyncio.CancelledError:
+        details = activity.cancellation_details()
+        if details and details.cancel_requested:
+            return stopwatch.ended("interrupted")
+        raise
+
+
+async def _report(stopwatch: Stopwatch, turn: int) -> None:
+    info = activity.info()
+    assert info.workflow_id
+    run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
+    quiet_until, reported, pause = time.monotonic() + QUIET_TIME, Progress(), 0.5
+    while True:
+        await asyncio.sleep(0.5)
+        progress = stopwatch.progress
+        if progress == reported or not (progress.blocked or time.monotonic() > quiet_until):
+            continue
+        checkpoint = Checkpoint(turn=turn, time=time.time(), progress=progress, spent=stopwatch.spent)
+        with suppress(RPCError):
+            await run.signal(PROGRESS_SIGNAL, checkpoint, rpc_timeout=timedelta(seconds=5))
+            reported, quiet_until = progress, 0
+            # Ever less often, so that a pod which flaps for two days cannot fill the history.
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.1, 120)

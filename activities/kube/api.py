@@ -1,0 +1,155 @@
+"""The API server as JSON. The client library supplies credentials and TLS.
+
+Its typed models are left out: we read a few fields, and building whole objects would be most of a worker's CPU.
+"""
+
+import json
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+import yaml
+from kubernetes.aio import config
+from kubernetes.aio.client.configuration import Configuration
+from kubernetes.aio.client.rest import RESTClientObject
+
+from activities.errors import Denied, Misconfigured, Unavailable
+from activities.values import plain
+
+Json = dict[str, Any]
+
+REQUEST_TIMEOUT = 10.0
+_VERBS = {"GET": "get", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
+
+
+class Refused(Unavailable):
+    """The server answered with a failure. Callers pick out the ones that mean something to them."""
+
+    def __init__(self, code: int, status: Json) -> None:
+        self.code = code
+        self.message = plain(str(status.get("message", "")))
+        causes = (status.get("details") or {}).get("causes") or []
+        self.causes = {cause.get("reason"): plain(cause.get("message", "")) for cause in causes}
+        super().__init__(f"the Kubernetes API answered {code}: {self.message}")
+
+
+class KubeApi:
+    def __init__(self, configuration: Configuration, kubeconfig: str | None) -> None:
+        self._configuration = configuration
+        self._kubeconfig = kubeconfig
+        self._rest = RESTClientObject(configuration)  # type: ignore[no-untyped-call]
+
+    @classmethod
+    async def load(cls, kubeconfig: str | None) -> "KubeApi":
+        """Credentials from the given file, else `KUBECONFIG`, else the pod, else `~/.kube/config`."""
+        path = kubeconfig or os.environ.get("KUBECONFIG")
+        if not path and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            path = str(Path.home() / ".kube" / "config")
+        # Every drain holds a watch open, so a pool limit would starve the evictions.
+        configuration = Configuration(connection_pool_maxsize=0)
+        try:
+            await _read_credentials(configuration, path)
+            return cls(configuration, path)
+        except (
+            config.ConfigException,
+            OSError,
+            yaml.YAMLError,
+            ValueError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            source = f"the kubeconfig {path}" if path else "the pod's service account token"
+            raise Misconfigured(
+                f"cannot read {source} ({error}); point --local-mode or KUBECONFIG at a valid kubeconfig"
+            ) from error
+
+    async def close(self) -> None:
+        await self._rest.close()
+
+    async def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
+        with _translated():
+            async with await self._send(method, path, body, query, REQUEST_TIMEOUT) as response:
+                answer: Json = json.loads(await response.read())
+                return answer
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.call("GET", path)
+        except Refused as refused:
+            if refused.code == 404:
+                return None
+            raise
+
+    async def pages(self, path: str, **query: str | int) -> AsyncIterator[Json]:
+        query["limit"] = 250
+        while True:
+            page = await self.call("GET", path, None, **query)
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    async def watch(self, path: str, seconds: int, **query: str | int) -> AsyncIterator[Json]:
+        query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        with _translated():
+            async with await self._send("GET", path, None, query, seconds + REQUEST_TIMEOUT) as response:
+                async for line in response.content:
+                    event = json.loads(line)
+                    if event["type"] == "ERROR":
+                        raise Refused(event["object"].get("code", 500), event["object"])
+                    yield event
+
+    async def _send(
+        self, method: str, path: str, body: Json | None, query: dict[str, str | int], timeout: float
+    ) -> aiohttp.ClientResponse:
+        headers = {"User-Agent": "lifecycle-manager", "Accept": "application/json"}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/merge-patch+json"
+        if token := await self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
+            headers["Authorization"] = token
+        url = f"{self._configuration.host.rstrip('/')}{path}{'?' if query else ''}{urlencode(query)}"
+        sent = await self._rest.request(  # type: ignore[no-untyped-call]
+            method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(total=timeout)
+        )
+        response: aiohttp.ClientResponse = sent.response
+        if response.status < 300:
+            return response
+        async with response:
+            refused = Refused(response.status, _as_status(await response.text(errors="replace")))
+        if refused.code == 401 and self._kubeconfig:  # An exec plugin's token has expired.
+            await _read_credentials(self._configuration, self._kubeconfig)
+        if refused.code == 403 and " cannot " in refused.message and " resource " in refused.message:
+            verb = "watch" if "watch" in query else "list" if "limit" in query else _VERBS[method]
+            raise Denied(f"{verb} on {_resource(refused.message)}")
+        raise refused
+
+
+async def _read_credentials(configuration: Configuration, path: str | None) -> None:
+    if path:
+        await config.load_kube_config(path, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
+    else:
+        config.load_incluster_config(client_configuration=configuration)  # type: ignore[no-untyped-call]
+
+
+def _resource(rbac_message: str) -> str:
+    return rbac_message.partition(" resource ")[2].split(" ")[0].strip('"')
+
+
+def _as_status(text: str) -> Json:
+    try:
+        status = json.loads(text)
+    except ValueError:
+        status = None
+    return status if isinstance(status, dict) else {"message": text}
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError, ValueError, config.ConfigException) as error:
+        raise Unavailable(f"the Kubernetes API is unreachable: {str(error) or 'no answer'}") from error

@@ -1,0 +1,86 @@
+"""One worker's view of the cluster, shared by all of its terminations."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from activities.features import Feature
+from activities.kube.api import KubeApi
+from activities.kube.mirror import Mirror
+from activities.kube.nodes import Node, NodeRef, parse_node
+from activities.kube.pods import Pod, parse_budget, parse_pod
+from activities.values import Value
+
+
+class Attachment(Value):
+    node: str
+    volume: str
+
+
+def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
+    volume = body["spec"]["source"].get("persistentVolumeName", "")
+    return Attachment(node=body["spec"]["nodeName"], volume=volume)
+
+
+class Cluster:
+    def __init__(self, api: KubeApi) -> None:
+        self.api = api
+        self.deleting_pods = Feature("delete-pods", "a blocked drain keeps evicting, then times out")
+        self.deleting_nodes = Feature("delete-nodes", "Nodes are left for the cloud controller to remove")
+        self.reading_claims = Feature("read-claims", "no volume is awaited on a node where a pod keeps one")
+        self._watching_pods = Feature("watch-pods", "a drain lists its node's pods every second")
+        self.nodes = Mirror(
+            api,
+            "/api/v1/nodes",
+            parse_node,
+            lambda node: node.instance_id,
+            watching=Feature("watch-nodes", "Nodes are listed every 30 s, and when one is missing"),
+            poll_interval=30,
+        )
+        self.budgets = Mirror(
+            api,
+            "/apis/policy/v1/poddisruptionbudgets",
+            parse_budget,
+            lambda budget: budget.namespace,
+            watching=Feature("watch-budgets", "a refused eviction is retried every 5 s"),
+            poll_interval=30,
+            optional=Feature("read-budgets", "a refused eviction is retried every 5 s"),
+        )
+        self.attachments = Mirror(
+            api,
+            "/apis/storage.k8s.io/v1/volumeattachments",
+            _parse_attachment,
+            lambda attachment: attachment.node,
+            watching=Feature("watch-volumes", "volume attachments are listed every 5 s"),
+            poll_interval=5,
+            optional=Feature("read-volumes", "instances are released without waiting for volumes to detach"),
+        )
+
+    async def run(self) -> None:
+        await asyncio.gather(self.nodes.run(), self.budgets.run(), self.attachments.run())
+
+    async def probe(self) -> None:
+        await self.api.call("GET", "/api/v1/nodes", limit=1)
+
+    def node_of(self, instance_id: str) -> Node | None:
+        """An instance that registered under two names has two Nodes, of which the older is stale."""
+        return max(self.nodes.under(instance_id), key=lambda n: (n.ready == "True", n.created), default=None)
+
+    def pods_on(self, node: NodeRef) -> Mirror[Pod]:
+        return Mirror(
+            self.api,
+            "/api/v1/pods",
+            parse_pod,
+            lambda pod: pod.namespace,
+            watching=self._watching_pods,
+            poll_interval=1,
+            field_selector=f"spec.nodeName={node.name}",
+        )
+
+    def kubelet_is_dead(self, ref: NodeRef) -> bool:
+        """When most nodes are silent, the fault is more likely the network's, and their pods still run."""
+        node = self.nodes.get(ref.uid)
+        if node is None or node.ready != "Unknown":
+            return False
+        others = [other for other in self.nodes.all() if other.uid != ref.uid and other.record is None]
+        return 2 * sum(other.ready == "True" for other in others) > len(others)

@@ -1,0 +1,76 @@
+"""Every change that we make to a Node. Each is one patch, which also records that the change is ours."""
+
+from collections.abc import Callable, Sequence
+
+from activities.errors import Denied, Unavailable
+from activities.kube.api import Json, Refused
+from activities.kube.cluster import Cluster
+from activities.kube.nodes import EXCLUSION_LABELS, RECORD_ANNOTATION, Node, NodeRecord, NodeRef, parse_node
+from activities.notices import Notice
+
+Change = Callable[[Node, NodeRecord], tuple[NodeRecord | None, Json]]
+
+
+class NodeEditor:
+    """Its methods return False when the Node no longer exists."""
+
+    def __init__(self, cluster: Cluster, queue: str) -> None:
+        self._cluster = cluster
+        self._queue = queue
+
+    async def cordon(self, ref: NodeRef, notices: Sequence[Notice] = ()) -> bool:
+        def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
+            known = {notice.key: notice for notice in (*record.notices, *notices)}
+            update = {"notices": tuple(known.values()), "cordoned": record.cordoned or not node.unschedulable}
+            return record.model_copy(update=update), {"spec": {"unschedulable": True}}
+
+        return await self._edit(ref, change)
+
+    async def exclude_from_balancers(self, ref: NodeRef) -> bool:
+        def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
+            added = [label for label in EXCLUSION_LABELS if label not in node.exclusion_labels]
+            record = record.model_copy(update={"labels": tuple(sorted({*record.labels, *added}))})
+            return record, {"metadata": {"labels": dict.fromkeys(added, "true")}}
+
+        return await self._edit(ref, change)
+
+    async def close_notices(self, ref: NodeRef) -> bool:
+        return await self._edit(ref, lambda _, record: (record.model_copy(update={"notices": ()}), {}))
+
+    async def delete(self, ref: NodeRef) -> bool:
+        """Whether the Node is gone, which it is not where we may not delete it."""
+        try:
+            await self._cluster.api.call("DELETE", ref.path, {"preconditions": {"uid": ref.uid}})
+        except Denied as denied:
+            self._cluster.deleting_nodes.turn_off(denied)
+            return False
+        except Refused as refused:
+            if refused.code not in (404, 409):
+                raise
+        self._cluster.deleting_nodes.works()
+        return True
+
+    async def _edit(self, ref: NodeRef, change: Change) -> bool:
+        # The mirror's copy saves a request. The version precondition catches it when it is behind.
+        if (mirrored := self._cluster.nodes.get(ref.uid)) and await self._patch(mirrored, change):
+            return True
+        body = await self._cluster.api.find(ref.path)
+        if body is None or body["metadata"]["uid"] != ref.uid:
+            return False
+        if await self._patch(parse_node(body), change):
+            return True
+        raise Unavailable(f"Node {ref.name} changed while it was being patched")
+
+    async def _patch(self, node: Node, change: Change) -> bool:
+        record, patch = change(node, node.record or NodeRecord(queue=self._queue))
+        patch.setdefault("metadata", {}).update(
+            resourceVersion=node.version,
+            annotations={RECORD_ANNOTATION: record and record.model_dump_json(exclude_none=True)},
+        )
+        try:
+            await self._cluster.api.call("PATCH", node.path, patch)
+        except Refused as refused:
+            if refused.code in (404, 409):
+                return False
+            raise
+        return True

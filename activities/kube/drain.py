@@ -1,0 +1,178 @@
+"""Empties one node. Each pass reads what is there and acts on it, so a retry is a resume.
+
+`plan` takes the decisions. This module does the watching, the requests and the timekeeping.
+"""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import get_args
+
+import structlog
+
+from activities.kube.cluster import Cluster
+from activities.kube.cordon import NodeEditor
+from activities.kube.eviction import Removal, remove
+from activities.kube.nodes import NodeRef
+from activities.kube.plan import Attempt, Plan, Situation, decide
+from activities.kube.pods import Pod
+from activities.policy import Policy
+from activities.progress import PodState, Progress, Stopwatch, Waited
+from activities.tasks import alongside, wait_for_event
+
+log = structlog.get_logger()
+
+# Changes wake a pass at once. This is for the deadlines.
+PASS_INTERVAL = 0.5
+# How long after a cordon a scheduler with a stale view may still bind pods to the node.
+CORDON_SETTLES = 5.0
+# Pods named in a report or a result. The rest are counted.
+MOST_PODS_NAMED = 30
+
+
+class Drain:
+    def __init__(
+        self, cluster: Cluster, editor: NodeEditor, node: NodeRef, policy: Policy, stopwatch: Stopwatch
+    ) -> None:
+        self._cluster = cluster
+        self._editor = editor
+        self._node = node
+        self._policy = policy
+        self._stopwatch = stopwatch
+        self._pods = cluster.pods_on(node)
+        self._wake = asyncio.Event()
+        self._attempts: dict[str, tuple[float, Attempt]] = {}
+        self._requests: set[asyncio.Task[None]] = set()
+        self._cordoned_at = time.time()
+        self._first_seen: set[str] = set()
+        self._owners_that_returned: set[str] = set()
+
+    async def run(self, check_awake: Callable[[], None]) -> Waited:
+        try:
+            async with alongside(self._pods.run()):
+                with self._pods.waking(self._wake), self._cluster.budgets.waking(self._wake):
+                    await self._pods.ready()
+                    self._first_seen = {pod.uid for pod in self._pods.all()}
+                    return await self._converge(check_awake)
+        finally:
+            for request in self._requests:
+                request.cancel()
+
+    async def _converge(self, check_awake: Callable[[], None]) -> Waited:
+        while True:
+            self._wake.clear()
+            await self._pods.ready()
+            await self._keep_cordoned()
+            if not self._remaining():
+                await self._pods.refresh()  # A pod may have landed since the watch last spoke.
+                if not self._remaining():
+                    return self._stopwatch.ended("done", self._left_behind())
+            check_awake()
+            dead = self._cluster.kubelet_is_dead(self._node)
+            situation = self._situation()
+            plan = decide(situation)
+            for removal in plan.removals:
+                self._send(removal, situation)
+            if ending := self._keep_time(plan, dead):
+                return ending
+            await wait_for_event(self._wake, PASS_INTERVAL)
+
+    def _keep_time(self, plan: Plan, dead: bool) -> Waited | None:
+        watch = self._stopwatch
+        watch.progress = _progress(plan, dead)
+        watch.charge(patience=plan.patience_runs, work=plan.work_runs, dead_kubelet=not watch.limits.held)
+        if not dead:
+            watch.record(dead_kubelet=0)
+        if dead and watch.spent.dead_kubelet >= watch.limits.dead_kubelet and not watch.limits.held:
+            return watch.ended("done", "the kubelet is dead, so no pod will be seen to stop")
+        if plan.gives_up:
+            return watch.ended("timed out", "patience ended, and --max-termination-grace-period is 0")
+        if watch.work_left <= 0 and plan.work_runs:
+            return watch.ended("timed out", "--max-time-to-process ran out")
+        return None
+
+    def _situation(self) -> Situation:
+        pods, limits, now = self._remaining(), self._stopwatch.limits, time.monotonic()
+        budgets = self._cluster.budgets
+        nearby = [budget for space in {pod.namespace for pod in pods} for budget in budgets.under(space)]
+        return Situation(
+            pods=tuple(pods),
+            budgets=tuple(nearby) if budgets.loaded else None,
+            attempts={uid: a.model_copy(update={"age": now - at}) for uid, (at, a) in self._attempts.items()},
+            evict_last=self._policy.evict_last,
+            max_grace=self._policy.max_termination_grace_period,
+            patience_left=limits.patience - self._stopwatch.spent.patience,
+            work_left=self._stopwatch.work_left,
+            ceiling_left=limits.ceiling - time.time() if limits.ceiling else math.inf,
+            held=limits.held,
+            may_delete=self._cluster.deleting_pods.worth_trying,
+        )
+
+    def _remaining(self) -> list[Pod]:
+        pods = [pod for pod in self._pods.all() if pod.must_leave and not self._keeps_returning(pod)]
+        return sorted(pods, key=lambda pod: pod.full_name)
+
+    def _keeps_returning(self, pod: Pod) -> bool:
+        """Its controller puts it here despite the cordon, so evicting it once more would never end."""
+        ignores_cordon = pod.tolerates_cordon or pod.created > self._cordoned_at + CORDON_SETTLES
+        untouched = pod.uid not in self._first_seen and pod.uid not in self._attempts
+        return untouched and ignores_cordon and pod.owner in self._owners_that_returned
+
+    def _left_behind(self) -> str:
+        names = [pod.full_name for pod in self._pods.all() if pod.must_leave]
+        return f"left pods that return despite the cordon: {', '.join(names[:5])}" if names else ""
+
+    async def _keep_cordoned(self) -> None:
+        node = self._cluster.nodes.get(self._node.uid)
+        if node and not node.unschedulable and time.time() > self._cordoned_at + CORDON_SETTLES:
+            await self._editor.cordon(self._node)
+            self._cordoned_at = time.time()
+
+    def _send(self, removal: Removal, situation: Situation) -> None:
+        uid, budget = removal.pod.uid, situation.budget_of(removal.pod)
+        attempt = Attempt(
+            force=removal.force,
+            budget_version=budget.version if budget else "",
+            answered=False,
+            refusal=self._attempts[uid][1].refusal if uid in self._attempts else None,
+        )
+        self._attempts[uid] = (time.monotonic(), attempt)
+        request = asyncio.create_task(self._request(removal, attempt))
+        self._requests.add(request)
+        request.add_done_callback(self._requests.discard)
+
+    async def _request(self, removal: Removal, attempt: Attempt) -> None:
+        pod = removal.pod
+        refusal = await remove(self._cluster, removal)
+        answered = attempt.model_copy(update={"answered": True, "refusal": refusal})
+        self._attempts[pod.uid] = (time.monotonic(), answered)
+        self._wake.set()
+        if refusal:
+            return
+        if pod.owner and pod.uid not in self._first_seen:
+            self._owners_that_returned.add(pod.owner)
+        if removal.force:
+            log.warning("pod deleted against its budget", pod=pod.full_name, grace=removal.grace)
+            self._stopwatch.record(forced=(*self._stopwatch.spent.forced, pod.full_name)[:MOST_PODS_NAMED])
+        else:
+            log.info("pod evicted", pod=pod.full_name)
+
+
+def _progress(plan: Plan, dead: bool) -> Progress:
+    waits = sorted(plan.waits, key=lambda wait: get_args(PodState).index(wait.state))
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(w.state for w in waits).items())
+    budgets = sorted({wait.budget for wait in waits if wait.budget})
+    text = f"{len(waits)} pod{'s' * (len(waits) != 1)} to leave ({counts})"
+    if budgets:
+        text += f", held up by the disruption budget {', '.join(budgets[:5])}"
+    if dead:
+        text += "; the node's kubelet is dead"
+    return Progress(
+        waiting_for=text,
+        pods=tuple(waits[:MOST_PODS_NAMED]),
+        pods_left=len(waits),
+        blocked=any(wait.state in ("blocked", "failing", "finishing") for wait in waits),
+        patience_runs=plan.patience_runs,
+    )

@@ -1,0 +1,76 @@
+"""A Node as we see it, and the record that we keep on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from activities.notices import Notice
+from activities.values import Instant, Value
+
+RECORD_ANNOTATION = "lifecycle-manager/termination"
+EXCLUSION_LABELS = (
+    "node.kubernetes.io/exclude-from-external-load-balancers",
+    "alpha.service-controller.kubernetes.io/exclude-balancer",
+)
+
+
+class NodeRecord(Value):
+    """What is open on a node, for the lifeline, and which of its changes are ours to undo."""
+
+    queue: str
+    notices: tuple[Notice, ...] = ()
+    cordoned: bool = False
+    labels: tuple[str, ...] = ()
+
+
+class NodeRef(Value):
+    """Pinned by UID: a later Node of the same name is another machine."""
+
+    name: str
+    uid: str
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/nodes/{self.name}"
+
+
+class Node(NodeRef):
+    instance_id: str
+    version: str
+    created: Instant
+    ready: str  # "True", "False" or "Unknown"
+    unschedulable: bool
+    exclusion_labels: tuple[str, ...]
+    eks_managed: bool
+    record: NodeRecord | None
+
+    @property
+    def ref(self) -> NodeRef:
+        return NodeRef(name=self.name, uid=self.uid)
+
+
+def parse_node(body: Mapping[str, Any]) -> Node:
+    meta, spec = body["metadata"], body.get("spec", {})
+    labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
+    conditions = body.get("status", {}).get("conditions", ())
+    provider_id = spec.get("providerID", "")
+    return Node(
+        name=meta["name"],
+        uid=meta["uid"],
+        instance_id=provider_id.rpartition("/")[2] if provider_id.startswith("aws://") else "",
+        version=meta["resourceVersion"],
+        created=meta["creationTimestamp"],
+        ready=next((c["status"] for c in conditions if c["type"] == "Ready"), "False"),
+        unschedulable=spec.get("unschedulable", False),
+        exclusion_labels=tuple(label for label in EXCLUSION_LABELS if label in labels),
+        eks_managed="eks.amazonaws.com/nodegroup" in labels,
+        record=_parse_record(annotations.get(RECORD_ANNOTATION)),
+    )
+
+
+def _parse_record(text: str | None) -> NodeRecord | None:
+    try:
+        return NodeRecord.model_validate_json(text) if text else None
+    except ValidationError:
+        return None  # Edited by hand. The next cordon writes it anew.

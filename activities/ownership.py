@@ -1,0 +1,116 @@
+"""Whose hook and whose instance is this? Nothing is heartbeated, drained or completed unless both are ours."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from activities.aws.hooks import Hooks
+from activities.aws.instances import Instance, Instances
+from activities.aws.queue import Queue
+from activities.errors import Unavailable
+from activities.kube.cluster import Cluster
+from activities.kube.nodes import NodeRef
+from activities.notices import Notice
+from activities.policy import GroupRule, Policy, has_tag, policy_for
+from activities.values import Instant, Value
+
+CLUSTER_TAG = "kubernetes.io/cluster/"
+# A hook's heartbeat must not wait for a cluster that cannot be reached.
+_FIRST_LISTING_WAIT = 2.0
+
+
+class Scope(Value):
+    """The settings that say what is ours."""
+
+    cluster_name: str | None = None
+    hook_names: tuple[str, ...] = ()
+    managed_tag: str | None = None
+
+    def names_hook(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.hook_names)
+
+    def owns(self, *, is_node: bool, tags: Mapping[str, str], targets_our_queue: bool) -> bool | None:
+        """None while only a Node's appearing could make the instance ours."""
+        if self.managed_tag and not has_tag(tags, self.managed_tag):
+            return False
+        clusters = {key.removeprefix(CLUSTER_TAG) for key in tags if key.startswith(CLUSTER_TAG)}
+        if is_node or self.cluster_name in clusters:
+            return True
+        if self.cluster_name and clusters:
+            return False
+        return targets_our_queue or None
+
+
+class Identity(Value):
+    ours: bool | None
+    policy: Policy = Policy()
+    group: str | None = None
+    node: NodeRef | None = None
+    join_by: Instant = 0  # When to stop waiting for a Node.
+    is_down: bool = False  # The machine is off already, so there is nothing to drain.
+
+
+class Identifier:
+    def __init__(
+        self,
+        scope: Scope,
+        queue: Queue,
+        cluster: Cluster,
+        hooks: Hooks,
+        instances: Instances,
+        policy: Policy,
+        rules: Sequence[GroupRule],
+    ) -> None:
+        self.scope = scope
+        self._queue = queue
+        self._cluster = cluster
+        self._hooks = hooks
+        self._instances = instances
+        self._policy = policy
+        self._rules = rules
+
+    async def identify(self, instance_id: str, notices: Sequence[Notice]) -> Identity:
+        if not self._cluster.nodes.loaded:
+            with suppress(Unavailable, TimeoutError):
+                await asyncio.wait_for(self._cluster.nodes.ready(), _FIRST_LISTING_WAIT)
+        node = self._cluster.node_of(instance_id)
+        group = next((notice.hook.group for notice in notices if notice.hook), None)
+        instance = None
+        if not (node and node.ready == "True" and group) or self.scope.managed_tag:
+            instance = await self._instances.describe(instance_id)
+        tags = instance.tags if instance else {}
+        direct = not node and await self._targets_our_queue(notices)
+        group = group or (instance.group if instance else None)
+        policy = await self.policy_of(group, instance_id)
+        return Identity(
+            ours=self.scope.owns(is_node=node is not None, tags=tags, targets_our_queue=direct),
+            policy=policy,
+            group=group,
+            node=node.ref if node else None,
+            join_by=_join_by(instance, notices, policy),
+            is_down=instance is not None and instance.is_down,
+        )
+
+    async def policy_of(self, group: str | None, instance_id: str) -> Policy:
+        tags: dict[str, str] | None = {}
+        if any(rule.tags for rule in self._rules):
+            tags = await self._instances.group_tags(group) if group else None
+        if tags is None:
+            instance = await self._instances.describe(instance_id)
+            tags = instance.tags if instance else {}
+        return policy_for(self._policy, self._rules, group or "", tags)
+
+    async def _targets_our_queue(self, notices: Sequence[Notice]) -> bool:
+        """Asked of AWS, because a raw SNS delivery to many clusters' queues looks just like a direct one."""
+        definitions = [await self._hooks.definition(notice.hook) for notice in notices if notice.hook]
+        return any(item and self._queue.has_arn(item.target) for item in definitions)
+
+
+def _join_by(instance: Instance | None, notices: Sequence[Notice], policy: Policy) -> float:
+    if instance:
+        return 0 if instance.is_down else instance.launched + policy.node_join_wait
+    # EC2 forgets an instance an hour after its end, and may not know one in its first seconds.
+    newest = max((notice.time for notice in notices), default=0)
+    return min(newest, time.time()) + min(policy.node_join_wait, 10)

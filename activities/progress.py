@@ -1,0 +1,88 @@
+"""What a long wait is allowed, what it has used, and what it tells the operator.
+
+The waits themselves (drain, volumes, load balancers) see only a Stopwatch, and nothing of Temporal.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from activities.values import Instant, Value
+
+
+class Limits(Value):
+    """Seconds on the clocks that stop in an outage, and the ceiling, which never does."""
+
+    patience: float
+    dead_kubelet: float
+    work: float
+    ceiling: Instant | None = None
+    held: bool = False  # Touch only the pods that the ceiling leaves no choice about.
+
+
+class Spent(Value):
+    patience: float = 0
+    dead_kubelet: float = 0
+    work: float = 0
+    last_target: float = 0
+    forced: tuple[str, ...] = ()
+
+
+PodState = Literal["blocked", "failing", "finishing", "evicting", "stopping", "queued"]
+
+
+class PodWait(Value):
+    name: str
+    state: PodState
+    reason: str = ""
+    budget: str | None = None
+
+
+class Progress(Value):
+    waiting_for: str = ""
+    pods: tuple[PodWait, ...] = ()
+    pods_left: int = 0
+    blocked: bool = False  # Waiting on something that may never move by itself.
+    patience_runs: bool = False
+
+
+class Checkpoint(Value):
+    """Sent to the workflow when the progress changes."""
+
+    turn: int
+    time: Instant
+    progress: Progress
+    spent: Spent
+
+
+class Waited(Value):
+    """How a wait ended. `interrupted` means that the workflow asked it to stop."""
+
+    end: Literal["done", "timed out", "interrupted"]
+    spent: Spent
+    note: str = ""
+
+
+class Stopwatch:
+    def __init__(self, limits: Limits, spent: Spent, clock: Callable[[], float]) -> None:
+        self.limits = limits
+        self.spent = spent
+        self.progress = Progress()
+        self._clock = clock
+        self._read_at = clock()
+
+    @property
+    def work_left(self) -> float:
+        return self.limits.work - self.spent.work
+
+    def charge(self, **running: bool) -> None:
+        """Add the time since the last call to the named fields of `spent` whose clocks were running."""
+        now = self._clock()
+        elapsed, self._read_at = now - self._read_at, now
+        if elapsed:
+            self.record(**{name: getattr(self.spent, name) + elapsed for name, on in running.items() if on})
+
+    def record(self, **fields: object) -> None:
+        self.spent = self.spent.model_copy(update=fields)
+
+    def ended(self, end: Literal["done", "timed out", "interrupted"], note: str = "") -> Waited:
+        return Waited(end=end, spent=self.spent, note=note)

@@ -1,0 +1,86 @@
+"""What runs and the slot workflow tell each other, and how that workflow checks on the runs."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.errors import Unavailable
+from activities.values import Value
+
+CLAIM_SIGNAL = "claim"
+CLAIM_QUERY = "claim"
+ANSWER_SIGNAL = "slot"
+_RPC_TIMEOUT = timedelta(seconds=10)
+_AT_ONCE = 16
+
+
+class Claim(Value):
+    """A run's whole position, so that hearing it twice, or only the latest one, does no harm."""
+
+    workflow_id: str
+    run_id: str
+    state: Literal["waiting", "holding", "free"]
+    ticket: int = 0  # Tells a late grant for an earlier claim from a grant for this one.
+    label: str = ""
+    group: str | None = None
+    limit: int = 32
+    group_limit: int | None = None
+
+
+class Answer(Value):
+    ticket: int
+    granted: bool = False
+    behind: tuple[str, ...] = ()
+    limit: str = ""
+
+
+class RollCall(Value):
+    workflow_type: str
+
+
+@dataclass(frozen=True)
+class SlotActivities:
+    @activity.defn
+    async def roll_call(self, request: RollCall) -> list[Claim]:
+        """The claims of all open runs, for a slot workflow that starts with no memory."""
+        client, turns = activity.client(), asyncio.Semaphore(_AT_ONCE)
+
+        async def ask(workflow_id: str) -> Claim | None:
+            run = client.get_workflow_handle(workflow_id)
+            try:
+                async with turns:
+                    claim: Claim = await run.query(CLAIM_QUERY, result_type=Claim, rpc_timeout=_RPC_TIMEOUT)
+                    return claim
+            except (RPCError, WorkflowQueryFailedError):
+                return None  # A run that waits repeats its claim.
+
+        query = (
+            f"WorkflowType = '{request.workflow_type}' AND ExecutionStatus = 'Running'"
+            f" AND TaskQueue = '{activity.info().task_queue}'"
+        )
+        try:
+            runs = sorted([run async for run in client.list_workflows(query)], key=lambda run: run.start_time)
+        except RPCError as error:
+            raise Unavailable(f"cannot list runs: {error}") from error
+        claims = await asyncio.gather(*(ask(run.id) for run in runs))
+        return [claim for claim in claims if claim and claim.state != "free"]
+
+    @activity.defn
+    async def find_ended(self, claims: list[Claim]) -> list[Claim]:
+        """Those whose run was terminated, and so will never hand its slot back."""
+        return [claim for claim in claims if await _has_ended(claim)]
+
+
+async def _has_ended(claim: Claim) -> bool:
+    run = activity.client().get_workflow_handle(claim.workflow_id, run_id=claim.run_id)
+    try:
+        return (await run.describe(rpc_timeout=_RPC_TIMEOUT)).status != WorkflowExecutionStatus.RUNNING
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return True
+        raise Unavailable(f"cannot describe {claim.workflow_id}: {error}") from error

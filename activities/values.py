@@ -1,0 +1,74 @@
+"""The base of every value that is stored in a workflow history or on a Node, and its scalar types.
+
+Old histories are decoded by new code and new ones by old code, so a field that is added needs a default
+and unknown fields are ignored.
+"""
+
+import math
+import re
+from datetime import UTC, datetime
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+LONGEST_DURATION = 30 * 24 * 3600
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from a number or from text such as `90s`, `15m` or `1h30m`."""
+    seconds = math.nan
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = value
+    elif isinstance(value, str) and len(text := value.strip().lower()) <= 40:
+        if re.fullmatch(r"\d+(\.\d+)?", text):
+            seconds = float(text)
+        elif text and not _PART.sub("", text):
+            seconds = sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
+    if not 0 <= seconds <= LONGEST_DURATION:
+        raise ValueError("give seconds, or a duration such as 90s, 15m or 2h, of at most 30d")
+    return float(seconds)
+
+
+def spell_duration(seconds: float) -> str:
+    whole = max(0, round(seconds))
+    parts = [(whole // 3600, "h"), (whole // 60 % 60, "m"), (whole % 60, "s")]
+    return "".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
+
+
+def spell_time(instant: float) -> str:
+    return datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def parse_instant(value: object) -> object:
+    if isinstance(value, str):
+        value = datetime.fromisoformat(value)
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return value
+
+
+def _to_iso(instant: float) -> str:
+    return datetime.fromtimestamp(instant, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+
+# Seconds since the epoch in code, for plain arithmetic; ISO 8601 in JSON, for people who read a history.
+Instant = Annotated[
+    float,
+    Field(ge=0, le=2**35),
+    BeforeValidator(parse_instant),
+    PlainSerializer(_to_iso, when_used="json"),
+]
+
+
+def plain(text: str, limit: int = 300) -> str:
+    """Outside text as one printable line, cut to a limit."""
+    line = "".join(char if char.isprintable() else " " for char in text[:limit])
+    return line + "…" if len(text) > limit else line

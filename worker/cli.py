@@ -1,0 +1,59 @@
+"""The `lifecycle-manager` command. Commands import their libraries when run, which keeps `--help` quick."""
+
+import sys
+
+import click
+
+from activities.errors import Misconfigured, Unavailable
+from activities.values import plain
+from worker.options import with_settings
+from worker.settings import Settings
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+def cli() -> None:
+    """Drain Kubernetes nodes before EC2 Auto Scaling removes them."""
+
+
+@cli.command()
+@with_settings()
+@click.option("--kubectl-path", "--drain-interval", hidden=True, expose_value=False)  # Accepted; no effect.
+def serve(settings: Settings) -> None:
+    """Read the queue and run terminations. Run as many replicas as you like.
+
+    Each flag can also be a LIFECYCLE_MANAGER_* variable or a key in the --config file. A duration is seconds,
+    or text such as 90s, 15m or 2h.
+    """
+    from worker.serve import serve
+
+    serve(settings)
+
+
+@cli.command()
+def version() -> None:
+    """Print the version."""
+    from importlib.metadata import version
+
+    click.echo(f"lifecycle-manager {version('lifecycle-manager')}")
+
+
+def main() -> None:
+    try:
+        sys.exit(cli.main(prog_name="lifecycle-manager", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "lifecycle-manager"
+        _fail(f"{error.format_message()} See '{command} --help'.", 2)
+    except Misconfigured as error:
+        _fail(str(error), 2)
+    except (Unavailable, click.ClickException) as error:
+        _fail(str(error), 1)
+    except click.Abort:
+        _fail("stopped", 1)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"lifecycle-manager: {plain(message, 1500)}", err=True)
+    sys.exit(code)

@@ -1,0 +1,31 @@
+"""Opens AWS for a command, or says in one line why it cannot."""
+
+import os
+
+from botocore.exceptions import BotoCoreError
+
+from activities.aws.clients import Aws
+from activities.aws.queue import Queue
+from activities.errors import Misconfigured
+from worker.settings import Settings
+from workflows.names import Names
+
+
+def open_aws(settings: Settings) -> Aws:
+    try:
+        # Unlike the other AWS SDKs, boto3 reads only AWS_DEFAULT_REGION.
+        region = settings.region or os.environ.get("AWS_REGION") or None
+        aws = Aws(region, reread_expired_credentials=settings.refresh_expired_credentials)
+        if not aws.region:
+            raise Misconfigured("no AWS region; pass --region, or set AWS_REGION")
+        if not aws.has_credentials():
+            raise Misconfigured(
+                "no AWS credentials; give the pod a role (IRSA or Pod Identity), or set AWS_PROFILE or access keys"
+            )
+    except BotoCoreError as error:
+        raise Misconfigured(f"cannot load AWS credentials ({error}); correct the AWS_* variables") from error
+    return aws
+
+
+def names_for(queue: Queue, settings: Settings) -> Names:
+    return Names(account=queue.account, region=queue.region, queue=queue.name, cluster=settings.cluster_name)

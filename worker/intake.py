@@ -1,0 +1,103 @@
+"""Moves messages from the queue into Temporal. Every replica runs this; the workflow id sorts out duplicates."""
+
+import asyncio
+import time
+from typing import Any
+
+import structlog
+from prometheus_client import Counter
+
+from activities.aws.clients import Aws
+from activities.aws.queue import Queue
+from activities.errors import Unavailable
+from activities.kube.cluster import Cluster
+from activities.notices import Notice
+from activities.ownership import Scope
+from activities.values import plain
+from worker.messages import Unreadable, read_message
+from worker.temporal import Temporal
+
+log = structlog.get_logger()
+
+# A message that a replica took and could not hand over reaches another well within the shortest hook timeout.
+VISIBILITY_TIMEOUT = 10
+MOST_IN_HAND = 200
+LONGEST_LOGGED_BODY = 1000
+
+MESSAGES = Counter("lifecycle_manager_messages", "Queue messages, by what became of them", ["outcome"])
+for _outcome in ("accepted", "not_ours", "ignored", "unreadable"):
+    MESSAGES.labels(_outcome)
+
+
+class Intake:
+    def __init__(
+        self, aws: Aws, queue: Queue, scope: Scope, cluster: Cluster, temporal: Temporal, long_poll: float
+    ) -> None:
+        self._aws = aws
+        self._queue = queue
+        self._scope = scope
+        self._cluster = cluster
+        self._temporal = temporal
+        self._long_poll = min(20, round(long_poll))
+        self._in_hand: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        said = ""
+        while True:
+            try:
+                messages = await self._receive()
+            except Unavailable as error:
+                if str(error) != said:
+                    log.warning("waiting for the queue", cause=(said := str(error)))
+                await asyncio.sleep(1)
+                continue
+            said = ""
+            for message in messages:  # Each by itself, so that none can delay another.
+                self._in_hand.add(task := asyncio.create_task(self._handle(message)))
+                task.add_done_callback(self._in_hand.discard)
+            while len(self._in_hand) >= MOST_IN_HAND:
+                await asyncio.wait(self._in_hand, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _receive(self) -> list[dict[str, Any]]:
+        reply = await self._aws.call(
+            "sqs",
+            "receive_message",
+            QueueUrl=self._queue.url,
+            MaxNumberOfMessages=10,
+            WaitTimeSeconds=self._long_poll,
+            VisibilityTimeout=VISIBILITY_TIMEOUT,
+        )
+        return list(reply.get("Messages", ()))
+
+    async def _handle(self, message: dict[str, Any]) -> None:
+        try:
+            outcome = await self._act_on(message["Body"])
+            await self._aws.call(
+                "sqs", "delete_message", QueueUrl=self._queue.url, ReceiptHandle=message["ReceiptHandle"]
+            )
+        except Unavailable as error:
+            log.warning("message stays in the queue", cause=str(error))
+        else:
+            MESSAGES.labels(outcome).inc()
+
+    async def _act_on(self, body: str) -> str:
+        try:
+            reading = read_message(body, time.time())
+        except Unreadable as error:
+            log.warning("unreadable message", cause=str(error), body=plain(body, LONGEST_LOGGED_BODY))
+            return "unreadable"
+        ours = [
+            notice for notice in reading.notices if not reading.broadcast or await self._concerns_us(notice)
+        ]
+        for notice in ours:
+            await self._temporal.hand_over(notice)
+        return "accepted" if ours else "not_ours" if reading.notices else "ignored"
+
+    async def _concerns_us(self, notice: Notice) -> bool:
+        """From memory, so that the events of a whole account cost us no call. The run checks the rest."""
+        if notice.hook:
+            return self._scope.names_hook(notice.hook.name)
+        if not self._cluster.nodes.loaded:
+            await self._cluster.nodes.ready()
+        node = self._cluster.node_of(notice.instance_id)
+        return node is not None and not node.eks_managed  # EKS drains its managed node groups itself.

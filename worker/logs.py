@@ -1,0 +1,61 @@
+"""One stream of structured logs on stderr, for our code and the libraries alike."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import EventDict, Processor
+from temporalio import activity, workflow
+
+CORE_LOGGER = "temporalio.core"
+
+
+def configure_logging(level: str) -> None:
+    shared: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso", key="time"),
+    ]
+    renderers: list[Processor] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    if sys.stderr.isatty():
+        renderers = [_escape_event, structlog.dev.ConsoleRenderer(timestamp_key="time", repr_native_str=True)]
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*shared, structlog.stdlib.ExtraAdder(["instance", "node"]), _add_origin],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *renderers],
+        )
+    )
+    # Libraries stay at warning even for debug: botocore would log whole requests, credentials included.
+    logging.basicConfig(handlers=[handler], level=max(logging.WARNING, _number(level)), force=True)
+    logging.captureWarnings(True)
+    for name in ("lifecycle_manager", "temporalio.workflow"):
+        logging.getLogger(name).setLevel(_number(level))
+    workflow.logger.workflow_info_on_message = activity.logger.activity_info_on_message = False
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=lambda *_: logging.getLogger("lifecycle_manager"),
+        wrapper_class=structlog.make_filtering_bound_logger(_number(level)),
+        cache_logger_on_first_use=True,
+    )
+
+
+def _number(level: str) -> int:
+    return logging.getLevelNamesMapping()[level.upper()]
+
+
+def _add_origin(_logger: object, _method: str, event: EventDict) -> EventDict:
+    record: logging.LogRecord = event["_record"]
+    if info := getattr(record, "temporal_workflow", None):
+        event["workflow_id"] = info["workflow_id"]
+    elif record.name != "lifecycle_manager":
+        event["logger"] = record.name
+    # The SDK's core calls a failed poll an error. An outage is not this replica's, and it is waited out.
+    if record.name.startswith(CORE_LOGGER) and event["level"] == "error":
+        event["level"] = "warning"
+    return event
+
+
+def _escape_event(_logger: object, _method: str, event: EventDict) -> EventDict:
+    event["event"] = "".join(char if char.isprintable() else " " for char in str(event["event"]))
+    return event

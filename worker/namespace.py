@@ -1,0 +1,73 @@
+"""What a deployment keeps in its Temporal namespace. Every replica sees to it, so there is no set-up step."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+from temporalio.client import Client
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.runtime import Runtime
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.errors import Misconfigured, Unavailable
+from worker.temporal import CALL_TIMEOUT, Connector, Temporal
+from workflows.contract import SLOTS, SlotsState
+from workflows.names import Names, slots_id
+
+log = structlog.get_logger()
+
+UPKEEP_INTERVAL = 5.0
+# A server that has just started creates its namespaces a moment after it begins to answer.
+NAMESPACE_ATTEMPTS = 5
+
+
+async def enter_namespace(connector: Connector, names: Names, runtime: Runtime) -> Client:
+    """Wait for Temporal, however long it takes, and check that our workflow ids are ours alone."""
+    said, missing = "", 0
+    while True:
+        try:
+            client = await connector.connect(runtime)
+            await _check_sharing(client, names)
+            return client
+        except (Unavailable, RPCError) as error:
+            missing += isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
+            if missing == NAMESPACE_ATTEMPTS:
+                raise Misconfigured(
+                    f"Temporal has no namespace {connector.namespace}; create it, or correct --temporal-namespace"
+                ) from error
+            if str(error) != said and not missing:
+                log.warning("waiting for Temporal", cause=(said := str(error)))
+            await asyncio.sleep(1)
+
+
+async def _check_sharing(client: Client, names: Names) -> None:
+    query = f"WorkflowType = '{SLOTS}' AND ExecutionStatus = 'Running'"
+    async for other in client.list_workflows(query, rpc_timeout=timedelta(seconds=CALL_TIMEOUT)):
+        cluster = await other.memo_value("cluster", "")
+        if other.id != slots_id(names.task_queue) and cluster == (names.cluster or ""):
+            raise Misconfigured(
+                f"another queue uses the Temporal namespace {client.namespace} under the same cluster name;"
+                f" give each its own --cluster-name or, if that queue is retired, terminate workflow {other.id}"
+            )
+
+
+async def start_slots(temporal: Temporal) -> None:
+    async with temporal.calling() as client:
+        await client.start_workflow(
+            SLOTS,
+            SlotsState(takeover_time=temporal.takeover_time),
+            id=slots_id(temporal.names.task_queue),
+            task_queue=temporal.names.task_queue,
+            task_timeout=timedelta(seconds=temporal.takeover_time),
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            memo={"cluster": temporal.names.cluster or ""},
+            static_summary="Grants drain slots. It runs for as long as lifecycle-manager is installed.",
+        )
+
+
+async def keep_up(temporal: Temporal) -> None:
+    while True:
+        with suppress(Unavailable):
+            await start_slots(temporal)
+        await asyncio.sleep(UPKEEP_INTERVAL)

@@ -1,0 +1,58 @@
+"""Turns fields of the settings into command-line options."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, get_origin
+
+import click
+
+from worker.config import ENV_PREFIX, flag_of, load
+from worker.settings import Settings
+
+Command = Callable[..., Any]
+
+FLAG_FIELDS = tuple(
+    sorted(
+        (name for name, field in Settings.model_fields.items() if field.description),
+        key=lambda name: name not in Settings.__annotations__,
+    )
+)
+
+
+def with_settings(fields: Iterable[str] = FLAG_FIELDS) -> Callable[[Command], Command]:
+    """Gives a command these options and `--config`, and passes it the result as `settings`."""
+    names = tuple(fields)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_loaded(config: str | None, **options: object) -> Any:
+            given = {name: value for name in names if (value := options.pop(name)) not in (None, (), "")}
+            return command(settings=load(Settings, given, config), **options)
+
+        decorated: Command = click.option(
+            "--config", envvar=f"{ENV_PREFIX}CONFIG", metavar="FILE", help="A YAML file of settings."
+        )(with_loaded)
+        for name in reversed(names):
+            decorated = _option(name)(decorated)
+        return decorated
+
+    return decorate
+
+
+def _option(name: str) -> Callable[[Command], Command]:
+    field = Settings.model_fields[name]
+    style: dict[str, Any] = {"metavar": "VALUE"}
+    if field.annotation is bool:  # As in Go: `--flag` or `--flag=false`.
+        style = {"is_flag": False, "flag_value": "true", "metavar": "[=true|false]"}
+    elif get_origin(field.annotation) is tuple:
+        style["multiple"] = True
+    default = spell_default(name)
+    text = f"{field.description}  [default: {default}]" if default else field.description
+    return click.option(flag_of(name), envvar=ENV_PREFIX + name.upper(), help=text, **style)
+
+
+def spell_default(name: str) -> str:
+    field = Settings.model_fields[name]
+    if field.is_required() or field.default is None:
+        return ""
+    return ",".join(field.default) if isinstance(field.default, tuple) else str(field.default).lower()

@@ -1,0 +1,93 @@
+"""Every setting of `serve`, once. The flags, the environment variables and the YAML keys derive from this."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from activities.policy import GroupRule, Policy, any_case, apply_rules, as_list
+from activities.values import Duration, spell_duration
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, colon, port = address.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535 or any(char in host for char in "/ "):
+        raise ValueError("give HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def _address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+def _log_level(value: object) -> object:
+    return "warning" if any_case(value) == "warn" else any_case(value)
+
+
+Address = Annotated[str, AfterValidator(_address)]
+
+
+class GroupSettings(GroupRule):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Settings(Policy):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    queue_name: str = Field(pattern=r"^[\w-]{1,80}$", description="The SQS queue that hooks notify.")
+    region: str | None = Field(
+        None, pattern=r"^[a-z0-9-]+$", description="The AWS region, unless AWS_REGION gives it."
+    )
+    local_mode: str | None = Field(None, description="Path of a kubeconfig, for use outside the cluster.")
+    temporal_address: Address | None = Field(
+        None, description="HOST:PORT of Temporal, else TEMPORAL_ADDRESS, else localhost:7233."
+    )
+    temporal_namespace: str | None = Field(
+        None, min_length=1, description="The Temporal namespace, else TEMPORAL_NAMESPACE, else default."
+    )
+    cluster_name: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9][\w.-]{0,127}$",
+        description="Claims instances tagged kubernetes.io/cluster/NAME, and prefixes workflow ids.",
+    )
+    hook_name: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        ("lifecycle-manager*",),
+        description="Patterns for the hooks that are ours when EventBridge brings them.",
+    )
+    managed_tag: str | None = Field(
+        None, min_length=1, description="Act only on instances with this tag, as KEY or KEY=VALUE."
+    )
+    listen: Address = Field(":8080", description="HOST:PORT for /healthz, /readyz and /metrics.")
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_log_level)] = Field(
+        "info", description="debug, info, warning or error."
+    )
+    polling_interval: Duration = Field(10, ge=1, description="Length of a long poll on the queue, up to 20s.")
+    takeover_time: Duration = Field(
+        3, ge=1, le=60, description="How long a worker may be silent before another takes its work."
+    )
+    balancer_api_rate: float = Field(
+        3,
+        gt=0,
+        le=1000,
+        description="Load balancer calls a second by each replica; AWS allows an account 10.",
+    )
+    refresh_expired_credentials: bool = Field(
+        False, description="Read the AWS credentials again when they have expired."
+    )
+    groups: tuple[GroupSettings, ...] = ()
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        _check_room(self, "")
+        for index, rule in enumerate(self.groups):
+            _check_room(apply_rules(self, [rule]), f" in groups[{index}]")
+        return self
+
+
+def _check_room(policy: Policy, place: str) -> None:
+    if policy.spare_time < 0:
+        raise ValueError(
+            f"--max-time-to-process{place} leaves no room for the patience ({spell_duration(policy.patience)})"
+            f" and the longest grace ({spell_duration(policy.max_termination_grace_period)});"
+            f" raise it to {spell_duration(policy.max_time_to_process - policy.spare_time)} or lower those"
+        )

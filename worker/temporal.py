@@ -1,0 +1,100 @@
+"""The connection to Temporal, and handing a notice over to its instance's workflow."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime
+from temporalio.service import KeepAliveConfig, RPCError
+
+from activities.errors import Misconfigured, Unavailable
+from activities.notices import Notice
+from worker.settings import Settings
+from workflows.contract import NOTICE_SIGNAL, TERMINATION, RunRequest
+from workflows.names import Names
+
+CALL_TIMEOUT = 10.0
+
+
+class Connector:
+    """Reads the flags and the standard TEMPORAL_* variables once, so that a mistake in them shows at start."""
+
+    def __init__(self, settings: Settings) -> None:
+        # An empty TEMPORAL_API_KEY, as an optional Secret leaves it, would turn TLS on.
+        variables = {
+            name: value for name, value in os.environ.items() if name.startswith("TEMPORAL_") and value
+        }
+        try:
+            self._config = ClientConfig.load_client_connect_config(
+                disable_file=not {"TEMPORAL_CONFIG_FILE", "TEMPORAL_PROFILE"} & variables.keys(),
+                override_env_vars=variables,
+            )
+        except (OSError, RuntimeError, ValueError) as error:
+            raise Misconfigured(f"cannot use the TEMPORAL_* variables ({error}); correct them") from error
+        self.address = settings.temporal_address or self._config.get("target_host") or "localhost:7233"
+        self.namespace = settings.temporal_namespace or self._config.get("namespace") or "default"
+        self._config.update({"target_host": self.address, "namespace": self.namespace})
+
+    async def connect(self, runtime: Runtime | None = None) -> Client:
+        try:
+            async with asyncio.timeout(5):
+                return await Client.connect(
+                    **self._config,
+                    data_converter=pydantic_data_converter,
+                    runtime=runtime,
+                    # Finds a connection that died silently. Servers refuse pings more frequent than 10 s.
+                    keep_alive_config=KeepAliveConfig(interval_millis=15_000, timeout_millis=10_000),
+                )
+        except ValueError as error:
+            raise Misconfigured(
+                f"cannot use Temporal at {self.address} ({error}); correct its settings"
+            ) from error
+        except (RuntimeError, TimeoutError) as error:
+            raise Unavailable(
+                f"Temporal at {self.address} is unreachable: {str(error) or 'no answer'}"
+            ) from error
+
+
+class Temporal:
+    """Usable before the connection exists: until then, calls fail as they do in an outage."""
+
+    def __init__(self, names: Names, takeover_time: float) -> None:
+        self.names = names
+        self.takeover_time = takeover_time
+        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+
+    def use(self, client: Client) -> None:
+        self._client.set_result(client)
+
+    @asynccontextmanager
+    async def calling(self, timeout: float = CALL_TIMEOUT) -> AsyncIterator[Client]:
+        try:
+            async with asyncio.timeout(timeout):
+                yield await asyncio.shield(self._client)
+        except (RPCError, TimeoutError) as error:
+            raise Unavailable(f"Temporal did not answer: {str(error) or 'timed out'}") from error
+
+    async def probe(self) -> None:
+        async with self.calling() as client:
+            await client.workflow_service.describe_namespace(
+                DescribeNamespaceRequest(namespace=client.namespace)
+            )
+
+    async def hand_over(self, notice: Notice, timeout: float = CALL_TIMEOUT) -> None:
+        async with self.calling(timeout) as client:
+            await client.start_workflow(
+                TERMINATION,
+                RunRequest(instance_id=notice.instance_id, takeover_time=self.takeover_time),
+                id=self.names.run_id("terminate", notice.instance_id),
+                task_queue=self.names.task_queue,
+                task_timeout=timedelta(seconds=self.takeover_time),
+                start_signal=NOTICE_SIGNAL,
+                start_signal_args=[notice],
+                static_summary=f"Drain and release {notice.instance_id}",
+            )

@@ -1,0 +1,60 @@
+"""The one place for activity timeouts and retries."""
+
+from collections.abc import Callable, Coroutine
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError
+
+from workflows.names import waits_queue
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+Activity = Callable[[Any, In], Coroutine[Any, Any, Out]]
+
+# For ever, because an API error is never a reason to give up; flat, because the usual cause is a dead worker.
+# An activity that finds a service away asks for a longer delay itself.
+RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1)
+CALL_TIMEOUT = timedelta(minutes=2)
+# Beyond AWS's 48 h. The clocks end a wait, and the heartbeat timeout finds a dead worker.
+WAIT_TIMEOUT = timedelta(days=3)
+
+
+class Calls:
+    def __init__(self, takeover_time: float) -> None:
+        self._heartbeat_timeout = timedelta(seconds=takeover_time)
+
+    def start(
+        self, method: Activity[In, Out], request: In, summary: str | None = None, *, long: bool = False
+    ) -> workflow.ActivityHandle[Out]:
+        return workflow.start_activity_method(
+            method,
+            request,
+            task_queue=waits_queue(workflow.info().task_queue) if long else None,
+            start_to_close_timeout=WAIT_TIMEOUT if long else CALL_TIMEOUT,
+            heartbeat_timeout=self._heartbeat_timeout,
+            retry_policy=RETRY,
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            summary=summary,
+        )
+
+
+async def settle(handle: workflow.ActivityHandle[Out]) -> Out | None:
+    """Stop the activity if it still runs, and wait until it has. None if it ended with no result."""
+    if handle.done():
+        return handle.result()
+    handle.cancel()
+    await workflow.wait_condition(handle.done)
+    if handle.cancelled() or isinstance(handle.exception(), ActivityError):
+        return None
+    return handle.result()
+
+
+async def wait_at_most(seconds: float, condition: Callable[[], bool], summary: str) -> bool:
+    try:
+        await workflow.wait_condition(condition, timeout=max(seconds, 0.001), timeout_summary=summary)
+    except TimeoutError:
+        return False
+    return True

@@ -1,0 +1,96 @@
+"""What the outside sees of a run: its input, its signals' names, its status and its result."""
+
+from enum import StrEnum
+
+from activities.progress import PodWait
+from activities.slots import Claim
+from activities.values import Instant, Value
+
+TERMINATION = "Terminate"
+SLOTS = "DrainSlots"
+STATUS_QUERY = "status"
+NOTICE_SIGNAL = "notice"
+
+
+class Order(StrEnum):
+    """The operator's signals."""
+
+    ABORT = "abort"
+    SKIP = "skip"
+    HOLD = "hold"
+    RESUME = "resume"
+    EXTEND = "extend"
+    FORCE = "force"
+
+
+class Step(StrEnum):
+    FIND_NODE = "find-node"
+    CORDON = "cordon"
+    SLOT = "slot"
+    DEREGISTER = "deregister"
+    DRAIN = "drain"
+    VOLUMES = "volumes"
+    BALANCERS = "balancers"
+    COMPLETE = "complete"
+    DELETE_NODE = "delete-node"
+    DONE = "done"
+
+
+class Result(StrEnum):
+    DRAINED = "drained"
+    FORCED = "forced"
+    SKIPPED = "skipped"
+    ABORTED = "aborted"
+    TIMED_OUT = "timed out"
+    NO_NODE = "no node"
+    NOT_OURS = "not ours"
+    GONE = "gone"
+
+
+class RunRequest(Value):
+    instance_id: str
+    takeover_time: float = 3
+
+
+class SlotsState(Value):
+    takeover_time: float = 3
+    claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
+
+
+class Entry(Value):
+    time: Instant
+    text: str
+
+
+class NoticeStatus(Value):
+    key: str
+    title: str
+    state: str  # "new", "open" or "closed"
+    last_heartbeat: Instant | None = None
+
+
+class Report(Value):
+    result: Result
+    instance_id: str
+    node: str | None = None
+    forced_pods: tuple[str, ...] = ()
+
+
+class Status(Value):
+    instance_id: str
+    group: str | None = None
+    node: str | None = None
+    started: Instant
+    step: Step
+    summary: str
+    held: bool = False
+    blocked: bool = False
+    pods: tuple[PodWait, ...] = ()
+    pods_left: int = 0
+    behind: tuple[str, ...] = ()
+    patience_left: float | None = None
+    patience_ends: Instant | None = None  # Only while it runs, and later than this if an outage stops it.
+    deadline: Instant | None = None  # AWS's ceiling.
+    notices: tuple[NoticeStatus, ...] = ()
+    result: Result | None = None
+    timeline: tuple[Entry, ...] = ()

@@ -1,0 +1,137 @@
+"""How the operator's orders and the ceiling interrupt whatever a run is waiting for."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from temporalio import workflow
+
+from activities.values import spell_duration
+from workflows.calls import settle
+from workflows.clocks import Clocks
+from workflows.contract import Order, Result, Step
+from workflows.heartbeats import Notices, Received
+from workflows.journal import Journal
+from workflows.signals import Instruction
+
+T = TypeVar("T")
+
+# Giving these up loses nothing, so the result is not "skipped".
+HARMLESS_SKIPS = (Step.SLOT, Step.COMPLETE, Step.DELETE_NODE)
+
+
+class Ended(Exception):
+    """The remaining steps are not to be taken."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+class Control:
+    def __init__(self, notices: Notices, clocks: Clocks, journal: Journal) -> None:
+        self.held = False
+        self.skipped: set[Step] = set()
+        self.answering: list[Received] = []  # Too late for an order to change.
+        self.keep_node = False
+        self._notices = notices
+        self._clocks = clocks
+        self._journal = journal
+
+    @property
+    def paused(self) -> bool:
+        return self.held and not self._clocks.near_ceiling
+
+    def obey(self, instruction: Instruction) -> None:
+        """Only records the order. The step that is waiting acts on it."""
+        effect = {
+            Order.ABORT: self._abort,
+            Order.SKIP: self._skip,
+            Order.HOLD: self._hold,
+            Order.RESUME: self._resume,
+            Order.EXTEND: self._extend,
+            Order.FORCE: self._force,
+        }[instruction.order](instruction)
+        self._journal.note(f"signal {instruction}: {effect}")
+
+    def cancel(self) -> None:
+        """Cancelling must never kill pods, and with a hook open an abort would."""
+        has_hook = any(item.notice.hook for item in self._notices.unanswered)
+        self.obey(Instruction(Order.HOLD if has_hook else Order.ABORT, "the workflow was cancelled"))
+
+    def interrupts(self, step: Step) -> bool:
+        return self._ending() is not None or self._skips(step)
+
+    def allows(self, step: Step) -> bool:
+        """False if the step is skipped. Raises Ended."""
+        if result := self._ending():
+            raise Ended(result)
+        if self._skips(step) and step not in HARMLESS_SKIPS:
+            self.skipped.add(step)
+        return not self._skips(step)
+
+    async def until(self, step: Step, condition: Callable[[], bool]) -> bool:
+        await workflow.wait_condition(lambda: condition() or self.interrupts(step))
+        return self.allows(step)
+
+    async def outcome(self, step: Step, handle: workflow.ActivityHandle[T]) -> T | None:
+        """The activity's result, or None if its step is skipped."""
+        await workflow.wait_condition(lambda: handle.done() or self.interrupts(step))
+        result = await settle(handle)
+        return result if self.allows(step) else None
+
+    def answered_by(self, result: Result) -> list[Received]:
+        """The notices that this result settles. The others joined after an order, and get a turn of their own."""
+        if result == Result.ABORTED:
+            return [item for item in self._notices.unanswered if item.aborted]
+        return [item for item in self._notices.unanswered if self.skipped <= item.skips]
+
+    def _ending(self) -> Result | None:
+        if not self._notices.unanswered:
+            return Result.GONE
+        if any(item.aborted for item in self._notices.unanswered):
+            return Result.ABORTED
+        return Result.TIMED_OUT if self._clocks.at_ceiling else None
+
+    def _skips(self, step: Step) -> bool:
+        return any(step in item.skips for item in self._notices.unanswered)
+
+    def _undecided(self) -> list[Received]:
+        return [item for item in self._notices.unanswered if item not in self.answering]
+
+    def _abort(self, _: Instruction) -> str:
+        for item in self._undecided():
+            item.aborted = True
+        return "evictions stop" if self._undecided() else "no effect, the instance is already released"
+
+    def _skip(self, instruction: Instruction) -> str:
+        step = instruction.step or self._journal.step
+        if step == Step.DELETE_NODE:
+            self.keep_node = True
+            return "the Node is kept"
+        if not self._undecided():
+            return "no effect, the instance is already released"
+        if step == self._journal.step:
+            self.held = False
+        if step in (Step.COMPLETE, Step.DONE):
+            return "a hook is always completed, so only a hold can be skipped here"
+        for item in self._undecided():
+            item.skips.add(step)
+        return f"step {step} is given up"
+
+    def _hold(self, _: Instruction) -> str:
+        if not self._undecided():
+            return "no effect, the instance is already released"
+        self.held = True
+        return "evictions stop, and the instance is kept alive"
+
+    def _resume(self, _: Instruction) -> str:
+        was_held, self.held = self.held, False
+        return "the run goes on" if was_held else "no effect, the run was not held"
+
+    def _extend(self, instruction: Instruction) -> str:
+        seconds = self._clocks.policy.patience if instruction.seconds is None else instruction.seconds
+        self._clocks.extend(seconds)
+        return f"{spell_duration(seconds)} added to the patience and the time limit"
+
+    def _force(self, _: Instruction) -> str:
+        self._clocks.end_patience()
+        return "patience has ended"

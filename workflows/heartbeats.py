@@ -1,0 +1,110 @@
+"""The notices that a run has received, and the heartbeats that keep its hooks open."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Literal
+
+from temporalio import workflow
+
+from activities.aws.hooks import HookDefinition
+from activities.notices import Notice
+from activities.requests import HookCall
+from activities.termination import TerminationActivities
+from workflows.calls import Calls
+from workflows.contract import NoticeStatus, Step
+from workflows.journal import Journal
+
+# Two can be lost before the hook expires. AWS's ceiling is 100 timeouts, so a hook gets at most 300.
+HEARTBEATS_PER_TIMEOUT = 3
+
+
+@dataclass(eq=False)
+class Received:
+    notice: Notice
+    state: Literal["new", "open", "closed"] = "new"
+    ceiling: float | None = None
+    last_heartbeat: float | None = None
+    keeper: "asyncio.Task[None] | None" = None
+    # Orders are kept with each notice, so that they do not apply to one that joins after them.
+    aborted: bool = False
+    skips: set[Step] = field(default_factory=set)
+
+    @property
+    def status(self) -> NoticeStatus:
+        key, title = self.notice.key, self.notice.title
+        return NoticeStatus(key=key, title=title, state=self.state, last_heartbeat=self.last_heartbeat)
+
+    def is_same_hook(self, other: Notice) -> bool:
+        return bool(self.notice.hook and other.hook and self.notice.hook.name == other.hook.name)
+
+
+class Notices:
+    def __init__(self, calls: Calls, journal: Journal) -> None:
+        self.all: list[Received] = []
+        self.ours = False
+        self._calls = calls
+        self._journal = journal
+
+    @property
+    def unanswered(self) -> list[Received]:
+        return [item for item in self.all if item.state != "closed"]
+
+    @property
+    def open(self) -> tuple[Notice, ...]:
+        return tuple(item.notice for item in self.all if item.state == "open")
+
+    @property
+    def ceiling(self) -> float | None:
+        return min((item.ceiling for item in self.unanswered if item.ceiling is not None), default=None)
+
+    def add(self, notice: Notice) -> None:
+        if any(item.notice.key == notice.key for item in self.all):
+            return
+        if notice.hook and not notice.hook.token and any(i.is_same_hook(notice) for i in self.unanswered):
+            return
+        self.all.append(Received(notice))
+        self._journal.note(f"received {notice.title}")
+        if self.ours:
+            self.take_ownership()
+
+    def take_ownership(self) -> None:
+        self.ours = True
+        for item in self.unanswered:
+            if item.notice.hook:
+                item.keeper = item.keeper or asyncio.create_task(self._keep_alive(item))
+            elif item.state == "new":
+                item.ceiling = item.notice.deadline
+                item.state = "closed" if item.ceiling and item.ceiling <= workflow.time() else "open"
+
+    async def _keep_alive(self, item: Received) -> None:
+        notice = item.notice
+        while item in self.unanswered:
+            call = HookCall(instance_id=notice.instance_id, notice=notice, first=item.state == "new")
+            beat = await self._calls.start(TerminationActivities.heartbeat, call, notice.title)
+            if item not in self.unanswered:  # Completed while this heartbeat was under way.
+                return
+            if not beat.open:
+                item.state = "closed"
+                self._journal.note(f"{notice.title} is not open")
+                return
+            item.last_heartbeat = workflow.time()
+            if item.state == "new":
+                self._confirm(item, beat.definition)
+            pause = beat.definition.heartbeat_timeout / HEARTBEATS_PER_TIMEOUT
+            await workflow.sleep(pause, summary="until the next heartbeat")
+
+    def _confirm(self, item: Received, hook: HookDefinition) -> None:
+        now = workflow.time()
+        # A hook that is open has not reached its ceiling, whatever time its message gives.
+        began = item.notice.time if now - hook.global_timeout < item.notice.time < now else now
+        item.state, item.ceiling = "open", began + hook.global_timeout
+        for twin in self.unanswered:
+            # The sweep found it first, with no token. One action is completed once.
+            if twin is not item and twin.is_same_hook(item.notice) and not _has_token(twin):
+                twin.state = "closed"
+                item.aborted, item.skips = item.aborted or twin.aborted, item.skips | twin.skips
+        self._journal.note(f"{item.notice.title} is open, and is being kept alive")
+
+
+def _has_token(item: Received) -> bool:
+    return bool(item.notice.hook and item.notice.hook.token)

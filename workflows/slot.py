@@ -1,0 +1,95 @@
+"""A run's side of the drain slots: it states what it wants, and keeps the slot workflow informed."""
+
+from typing import Literal
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from activities.policy import Policy
+from activities.progress import Progress
+from activities.slots import CLAIM_SIGNAL, Answer, Claim
+from workflows.calls import wait_at_most
+from workflows.contract import Step
+from workflows.journal import Journal
+from workflows.names import slots_id
+
+# A waiting run repeats its claim, ever less often, in case a new slot workflow's roll call missed it.
+FIRST_REMINDER = 60.0
+LONGEST_REMINDER = 900.0
+
+
+class Slot:
+    def __init__(self, journal: Journal) -> None:
+        info = workflow.info()
+        self.claim = self._told = Claim(workflow_id=info.workflow_id, run_id=info.run_id, state="free")
+        self.behind: tuple[str, ...] = ()
+        self._journal = journal
+        self._telling = False
+
+    @property
+    def granted(self) -> bool:
+        return self.claim.state == "holding"
+
+    @property
+    def settled(self) -> bool:
+        return self.claim == self._told and not self._telling
+
+    def request(self, policy: Policy) -> None:
+        if self.claim.state == "free":
+            self._change("waiting", policy)
+
+    def seize(self, policy: Policy) -> None:
+        """Urgent work passes the queue, but still counts against the limit."""
+        if not self.granted:
+            self._change("holding", policy)
+
+    def free(self) -> None:
+        self.claim, self.behind = self.claim.model_copy(update={"state": "free"}), ()
+
+    def hear(self, answer: Answer) -> None:
+        if answer.ticket != self.claim.ticket or self.claim.state != "waiting":
+            return
+        self.behind = answer.behind
+        if answer.granted:
+            self.claim = self.claim.model_copy(update={"state": "holding"})
+            self._told = self.claim
+        elif self._journal.step == Step.SLOT:
+            text = f"a drain slot (the limit is {answer.limit}), behind {', '.join(answer.behind)}"
+            self._journal.show(Progress(waiting_for=text))
+
+    async def keep_informed(self) -> None:
+        """One signal at a time, so that they arrive in order."""
+        reminder = FIRST_REMINDER
+        while True:
+            if self.claim.state == "waiting" and self.settled:
+                if await wait_at_most(reminder, lambda: self.claim.state != "waiting", "until a reminder"):
+                    continue
+                reminder = min(2 * reminder, LONGEST_REMINDER)
+            else:
+                await workflow.wait_condition(lambda: not self.settled)
+            await self._tell(self.claim)
+
+    async def _tell(self, claim: Claim) -> None:
+        self._telling = True
+        try:
+            slots = workflow.get_external_workflow_handle(slots_id(workflow.info().task_queue))
+            await slots.signal(CLAIM_SIGNAL, claim)
+        except FailureError:  # It was terminated. Its successor will call the roll.
+            if claim.state == "waiting":
+                await workflow.sleep(2, summary="until the slot workflow is back")
+                return
+        finally:
+            self._telling = False
+        if (claim.state, self.claim.state, self.claim.ticket) != ("waiting", "holding", claim.ticket):
+            self._told = claim  # Unless its grant has overtaken the confirmation that it arrived.
+
+    def _change(self, state: Literal["waiting", "holding"], policy: Policy) -> None:
+        update = {
+            "state": state,
+            "ticket": self.claim.ticket + 1,
+            "label": self._journal.node or self._journal.instance_id,
+            "group": self._journal.group,
+            "limit": policy.max_drain_concurrency,
+            "group_limit": policy.max_group_drain_concurrency,
+        }
+        self.claim, self.behind = self.claim.model_copy(update=update), ()

@@ -1,0 +1,99 @@
+"""The parts of one termination, wired together. They exist before any signal is handled."""
+
+import asyncio
+from collections.abc import Sequence
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from activities.execution import PROGRESS_SIGNAL
+from activities.notices import Notice
+from activities.progress import Checkpoint
+from activities.slots import ANSWER_SIGNAL, Answer
+from activities.values import plain
+from workflows.calls import Calls
+from workflows.clocks import Clocks
+from workflows.contract import NOTICE_SIGNAL, Report, Result, RunRequest, Status, Step
+from workflows.control import Control
+from workflows.heartbeats import Notices
+from workflows.journal import Journal
+from workflows.signals import decode, decode_as, read_instruction
+from workflows.slot import Slot
+from workflows.status import as_markdown, summarize
+from workflows.waits import Waits
+
+
+class RunState:
+    def __init__(self, request: RunRequest) -> None:
+        self.calls = Calls(request.takeover_time)
+        self.journal = Journal(request.instance_id, Step.FIND_NODE, self._publish)
+        self.notices = Notices(self.calls, self.journal)
+        self.clocks = Clocks(self.notices)
+        self.control = Control(self.notices, self.clocks, self.journal)
+        self.slot = Slot(self.journal)
+        self.waits = Waits(self.calls, self.control, self.clocks, self.slot, self.journal)
+
+    def begin(self) -> None:
+        self._duties = [
+            asyncio.create_task(duty) for duty in (self.clocks.keep_time(), self.slot.keep_informed())
+        ]
+
+    async def has_more_to_do(self) -> bool:
+        await workflow.wait_condition(lambda: self.slot.settled or bool(self.notices.unanswered))
+        # No await may come between this answer and the run's return, or a notice could be left unread.
+        return bool(self.notices.unanswered)
+
+    def finish(self) -> Report:
+        journal = self.journal
+        journal.result = journal.result or Result.GONE
+        journal.step = Step.DONE
+        journal.note(f"finished: {journal.result}")
+        forced = self.clocks.spent.forced
+        return Report(
+            result=journal.result, instance_id=journal.instance_id, node=journal.node, forced_pods=forced
+        )
+
+    def receive(self, name: str, payloads: Sequence[RawValue]) -> None:
+        try:
+            if name == NOTICE_SIGNAL:
+                self._join(decode_as(Notice, payloads))
+            elif name == PROGRESS_SIGNAL:
+                self.waits.hear(decode_as(Checkpoint, payloads))
+            elif name == ANSWER_SIGNAL:
+                self.slot.hear(decode_as(Answer, payloads))
+            else:
+                self.control.obey(read_instruction(name, decode(payloads)))
+        except ValueError as error:
+            self.journal.note(f"signal {plain(name, 40)} refused: {plain(str(error))}")
+
+    def status(self) -> Status:
+        journal, clocks, progress = self.journal, self.clocks, self.journal.progress
+        finished = journal.step == Step.DONE
+        patience_left = max(0.0, clocks.patience - clocks.spent.patience)
+        return Status(
+            instance_id=journal.instance_id,
+            group=journal.group,
+            node=journal.node,
+            started=workflow.info().workflow_start_time.timestamp(),
+            step=journal.step,
+            summary=summarize(journal, held=self.control.held),
+            held=self.control.held and not finished,
+            blocked=progress.blocked,
+            pods=progress.pods,
+            pods_left=progress.pods_left,
+            behind=self.slot.behind,
+            patience_left=patience_left if journal.step == Step.DRAIN else None,
+            patience_ends=clocks.spent_as_of + patience_left if progress.patience_runs else None,
+            deadline=self.notices.ceiling,
+            notices=tuple(item.status for item in self.notices.all),
+            result=journal.result if finished else None,
+            timeline=tuple(journal.timeline),
+        )
+
+    def _join(self, notice: Notice) -> None:
+        if notice.instance_id != self.journal.instance_id:
+            raise ValueError(f"it is about another instance, {notice.instance_id}")
+        self.notices.add(notice)
+
+    def _publish(self) -> None:
+        workflow.set_current_details(as_markdown(self.status()))

@@ -1,0 +1,71 @@
+"""A run's status in plain words, and as the Markdown that the Temporal UI shows."""
+
+from activities.values import plain, spell_time
+from workflows.contract import Result, Status, Step
+from workflows.journal import Journal
+
+RECENT_ENTRIES = 6
+
+_WAITS_FOR = {
+    Step.FIND_NODE: "the instance's Node to be found",
+    Step.CORDON: "the cordon to be confirmed",
+    Step.SLOT: "a drain slot",
+    Step.DEREGISTER: "the search for its load balancers",
+    Step.DRAIN: "its pods to leave",
+    Step.VOLUMES: "its volumes to detach",
+    Step.BALANCERS: "its load balancers to drain",
+    Step.COMPLETE: "AWS to accept the completion",
+    Step.DELETE_NODE: "the instance to shut down",
+}
+_ENDINGS = {
+    Result.DRAINED: "was drained",
+    Result.FORCED: "was drained, with some pods deleted against their budgets",
+    Result.SKIPPED: "was released with a step skipped",
+    Result.ABORTED: "was aborted by an operator",
+    Result.TIMED_OUT: "ran out of time",
+    Result.NO_NODE: "had no running Node to drain",
+    Result.NOT_OURS: "is not ours, and was left alone",
+    Result.GONE: "had no hook left open",
+}
+
+
+def summarize(journal: Journal, *, held: bool) -> str:
+    subject = f"Node {journal.node}" if journal.node else f"Instance {journal.instance_id}"
+    if journal.step == Step.DONE and journal.result:
+        return f"{subject} {_ENDINGS[journal.result]}."
+    if held:
+        return (
+            f"{subject} is on hold at step {journal.step}, until it is resumed or AWS's deadline comes near."
+        )
+    return f"{subject} is waiting for {journal.progress.waiting_for or _WAITS_FOR[journal.step]}."
+
+
+def as_markdown(status: Status) -> str:
+    lines = [f"**{_text(status.summary)}**", ""]
+    lines.append(f"- Step: {status.step}")
+    lines.append(f"- Instance: {_text(status.instance_id)} in group {_text(status.group or 'unknown')}")
+    if status.patience_ends:
+        lines.append(f"- Patience with budgets ends: {spell_time(status.patience_ends)}")
+    if status.deadline:
+        lines.append(f"- AWS's deadline: {spell_time(status.deadline)}")
+    if status.pods:
+        lines += ["", "**Pods**", ""]
+        lines += [
+            f"- {_text(pod.name)} is {pod.state}{': ' if pod.reason else ''}{_text(pod.reason)}"
+            for pod in status.pods
+        ]
+        if unnamed := status.pods_left - len(status.pods):
+            lines.append(f"- and {unnamed} more")
+    lines += ["", "**Latest events**", ""]
+    lines += [f"- {spell_time(item.time)}: {_text(item.text)}" for item in status.timeline[-RECENT_ENTRIES:]]
+    if status.step != Step.DONE:
+        lines += ["", "Signals: `hold`, `resume`, `extend`, `force`, `skip`, `abort`."]
+    return "\n".join(lines)
+
+
+# Escaping a colon, a dot or an at sign keeps an address from becoming a link.
+_ESCAPES = str.maketrans({char: f"\\{char}" for char in "\\`*_[]<>|~&!#:.@"})
+
+
+def _text(outside: str) -> str:
+    return plain(outside, 600).translate(_ESCAPES)
