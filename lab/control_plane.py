@@ -27,6 +27,8 @@ CONTROLLERS = (
 # Each adds a taint or a finalizer that only a controller missing from the list above would remove.
 ADMISSION_OFF = ("TaintNodesByCondition", "StorageObjectInUseProtection")
 CLIENT_QPS = 1000
+# A scheduler profile under which a pod's preferred node wins whenever it is schedulable.
+PLACING_SCHEDULER = "lab-placing"
 
 
 class ControlPlane:
@@ -94,6 +96,7 @@ class ControlPlane:
             # This etcd is too old to report its progress on request. With WatchList on, a watch that names
             # no resource version would wait 3 s for that report and then fail.
             "--feature-gates=WatchList=false",
+            "--delete-collection-workers=16",
             "--profiling=false",
             *self._audit_flags(),
         )
@@ -121,16 +124,18 @@ class ControlPlane:
     def _start_scheduler(self) -> Process:
         config = self._folder / "scheduler.json"
         connection = {"kubeconfig": str(self.kubeconfig), "qps": CLIENT_QPS, "burst": CLIENT_QPS}
-        # A preferred node wins whenever it is schedulable: that is how a test places a Deployment's pods.
-        preference = {"score": {"enabled": [{"name": "NodeAffinity", "weight": 100}]}}
+        placing = {
+            "schedulerName": PLACING_SCHEDULER,
+            "percentageOfNodesToScore": 100,
+            "plugins": {"score": {"enabled": [{"name": "NodeAffinity", "weight": 100}]}},
+        }
         settings = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": connection,
             "leaderElection": {"leaderElect": False},
-            "percentageOfNodesToScore": 100,
             "podMaxBackoffSeconds": 1,
-            "profiles": [{"schedulerName": "default-scheduler", "plugins": preference}],
+            "profiles": [{"schedulerName": "default-scheduler"}, placing],
         }
         config.write_text(json.dumps(settings))
         return self._start("kube-scheduler", f"--config={config}", "--secure-port=0")

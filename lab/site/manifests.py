@@ -1,5 +1,6 @@
 """The smallest Kubernetes objects that behave as a test asks. Nothing here talks to a server."""
 
+from lab.control_plane import PLACING_SCHEDULER
 from lab.kube import Json
 from lab.kubelets import GROUP_LABEL
 
@@ -29,6 +30,7 @@ def placement(group: str, preferred_node: str | None = None) -> Json:
     if preferred_node:
         match = {"key": "kubernetes.io/hostname", "operator": "In", "values": [preferred_node]}
         terms = [{"weight": 100, "preference": {"matchExpressions": [match]}}]
+        spec["schedulerName"] = PLACING_SCHEDULER
         spec["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
     return spec
 

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from functools import partialmethod
 from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
 from lab.kube import Items, Json, Kube, KubeError, is_ready
 from lab.kubelets import GROUP_LABEL, PodRecord
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from lab.lab import Lab
 
 Strings = dict[str, str]
+
+DELETE_PAGE = 200
 
 
 class Workloads:
@@ -140,14 +143,22 @@ class Workloads:
         ]
 
     def _wait_for_pods(self, app: str, count: int, start: float) -> None:
-        what = f"{count} pods of {app} to start"
-        until(lambda: sum(map(_has_started, self.pods(app))) >= count, what, 60 + start + count / 10)
+        def started() -> bool:
+            # The records cost nothing to read. Listing thousands of pods slows their own start.
+            return len(self.records(app)) >= count and sum(map(_has_started, self.pods(app))) >= count
+
+        until(started, f"{count} pods of {app} to start", 60 + start + count / 10)
 
     def _delete_workloads(self) -> None:
         # The namespace goes first, so that no controller can replace a pod. Its own sweep starts 5 s later.
         if self.kube.delete(self._core) is None:
             return
-        self.kube.delete(f"{self._core}/pods", gracePeriodSeconds=0)
+        # Pods before their owners, or the garbage collector would delete each of them a second time. In
+        # pages, because the server gives one request a minute.
+        page: Json | None = {"metadata": {"continue": ""}}
+        while page and (token := page["metadata"].get("continue")) is not None:
+            query = urlencode({"limit": DELETE_PAGE, "continue": token})
+            page = self.kube.delete(f"{self._core}/pods?{query}", gracePeriodSeconds=0)
         for kind in ("deployments", "replicasets", "statefulsets", "daemonsets"):
             self.kube.delete(f"{self._apps}/{kind}")
         for pod in self.pods():
