@@ -116,7 +116,7 @@ class View:
         rows = Table.grid(padding=(0, 2))
         rows.add_column(style="bold", no_wrap=True)
         rows.add_column()
-        steps = (Text(each, "bold reverse" if each == step else "dim") for each in (*STEPS, "done"))
+        steps = (Text(each, "bold reverse" if each == step else "dim") for each in STEPS)
         rows.add_row("Step", Text(" ").join(steps))
         rows.add_row("Status", Text(self._status.get("summary", "No workflow yet")))
         workers = (
