@@ -1,6 +1,8 @@
 """One lab for each test process, one site for each test, and no way to reach a real account or cluster."""
 
+import hashlib
 import os
+import secrets
 from contextlib import ExitStack
 
 import pytest
@@ -57,6 +59,35 @@ def make_site(lab, request):
 @pytest.fixture
 def site(make_site):
     return make_site()
+
+
+def _policy_name(item):
+    marker = item.get_closest_marker("policy")
+    return "t" + hashlib.sha256(repr(marker and marker.kwargs).encode()).hexdigest()[:6]
+
+
+@pytest.fixture(scope="session")
+def shared_site(lab, request):
+    """One worker for all the tests that do not disturb it, with a group rule for each `policy` marker."""
+    rules = {
+        _policy_name(item): {"name": f"{_policy_name(item)}-*", **marker.kwargs}
+        for item in request.session.items
+        if (marker := item.get_closest_marker("policy"))
+    }
+    with lab.site() as site:
+        site.worker("--balancer-api-rate", "8", config={"groups": list(rules.values())})
+        yield site
+
+
+@pytest.fixture
+def served(shared_site, request):
+    """A site whose worker is already running. The test fails if that logs an error."""
+    request.node.stash[SITES] = [shared_site]
+    (worker,) = shared_site.started_workers
+    earlier = len(worker.errors())
+    with shared_site.tenant(f"{_policy_name(request.node)}-{secrets.token_hex(3)}") as tenant:
+        yield tenant
+    assert worker.errors()[earlier:] == []
 
 
 @pytest.hookimpl(wrapper=True)

@@ -41,7 +41,7 @@ class KubeApi:
     def __init__(self, configuration: Configuration, kubeconfig: str | None) -> None:
         self._configuration = configuration
         self._kubeconfig = kubeconfig
-        self._rest = RESTClientObject(configuration)  # type: ignore[no-untyped-call]
+        self._rest = RESTClientObject(configuration)
 
     @classmethod
     async def load(cls, kubeconfig: str | None) -> "KubeApi":

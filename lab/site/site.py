@@ -1,10 +1,11 @@
 """Joins the parts of a site, and gives it groups and workers. It undoes all of it on exit."""
 
+import copy
 import itertools
 import secrets
 import subprocess
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import yaml
@@ -12,6 +13,7 @@ import yaml
 from lab.kube import Items, Json, is_ready
 from lab.kubelets import GROUP_LABEL
 from lab.processes import LOOPBACK, clean_environment, free_port
+from lab.shipped import iam_policy
 from lab.site.account import create_account
 from lab.site.links import Links
 from lab.site.runs import Runs
@@ -31,7 +33,7 @@ class Site(Workloads, Runs, Links):
 
     intercept: pass the workers' Kubernetes requests through a proxy that can show and fail them.
     direct: use no relays, which cost time but make `outage` possible.
-    rules, policy: the ClusterRole rules and the IAM policy that bind the workers. None allows everything.
+    rules, policy: the ClusterRole rules and the IAM policy that bind the workers. None means those of `deploy/`.
     temporal_namespace: `default` for the one that the UI opens on; otherwise the site registers its own.
     """
 
@@ -64,8 +66,7 @@ class Site(Workloads, Runs, Links):
         with ExitStack() as cleanup:
             self.queue = self.cloud.create_queue(self.name)
             cleanup.callback(self.cloud.unroute_events, self.queue)
-            if self._policy is not None:
-                self.cloud.grant(self.access_key, self._policy)
+            self.cloud.grant(self.access_key, iam_policy() if self._policy is None else self._policy)
             cleanup.callback(self._delete_groups)
             self._open_workloads(cleanup, self.name)
             self._open_runs(cleanup, self._temporal_namespace)
@@ -80,6 +81,16 @@ class Site(Workloads, Runs, Links):
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @contextmanager
+    def tenant(self, name: str) -> Iterator[Self]:
+        """The same queue and workers, with a Kubernetes namespace and groups of its own, named after it."""
+        tenant = copy.copy(self)
+        tenant.name, tenant._groups, tenant._client = name, [], self.client
+        with ExitStack() as cleanup:
+            cleanup.callback(tenant._delete_groups)
+            tenant._open_workloads(cleanup, name)
+            yield tenant
 
     def group(
         self,
