@@ -3,28 +3,33 @@
 from contextlib import ExitStack
 
 from lab.kube import Items, Json, Kube
+from lab.shipped import rbac_rules
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 ACCOUNT = "lifecycle-manager"
-EVERYTHING: Items = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]
 TOKEN_SECONDS = 30 * 24 * 3600
 
 
 def create_account(kube: Kube, cleanup: ExitStack, site: str, rules: Items | None) -> str:
-    """Make the account, bind it to `rules`, and return its token.
+    """Make the account, bind it to `rules` or else to the chart's, and return its token.
 
     It lives in kube-system because a test may delete the site's own namespace.
     """
     name = f"{ACCOUNT}-{site}"
     accounts = "/api/v1/namespaces/kube-system/serviceaccounts"
-    binding = {
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}],
-    }
+    granted = rbac_rules() if rules is None else {"cluster": rules, "defaultNamespace": []}
+
+    def role(scope: str, kind: str, its_rules: Items) -> dict[str, Json]:
+        binding = {
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}],
+        }
+        return {f"{scope}/{kind.lower()}s": {"rules": its_rules}, f"{scope}/{kind.lower()}bindings": binding}
+
     objects: dict[str, Json] = {
         accounts: {},
-        f"{RBAC}/clusterroles": {"rules": EVERYTHING if rules is None else rules},
-        f"{RBAC}/clusterrolebindings": binding,
+        **role(RBAC, "ClusterRole", granted["cluster"]),
+        **role(f"{RBAC}/namespaces/default", "Role", granted["defaultNamespace"]),
     }
     for path, body in objects.items():
         kube.create(path, {"metadata": {"name": name}, **body})

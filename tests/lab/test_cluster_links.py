@@ -23,7 +23,7 @@ def request(site, path, **options):
 
 def test_an_outage_refuses_or_ignores_one_site_only(make_site):
     site, neighbour = make_site(), make_site()
-    watch = request(site, "/api/v1/namespaces?watch=1", preload_content=False, timeout=30)
+    watch = request(site, "/api/v1/nodes?watch=1", preload_content=False, timeout=30)
 
     with site.outage("kubernetes"):
         with pytest.raises(urllib3.exceptions.ProtocolError):

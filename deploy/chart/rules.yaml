@@ -1,0 +1,31 @@
+# Everything that a worker may ask of Kubernetes. The chart makes its roles from this file, and the lab binds
+# its workers to it, so a request that is missing here fails a test.
+
+cluster:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  # Deletion overrides a disruption budget once the patience has ended.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # A refused eviction is retried the moment that its budget changes.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  # Tells which volumes belong to pods that stay, and so will never detach.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+
+# A Node has no namespace, so its events go to `default`.
+defaultNamespace:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
