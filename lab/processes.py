@@ -103,6 +103,10 @@ class Process:
         except subprocess.TimeoutExpired:
             return self.kill()
 
+    def terminate(self) -> None:
+        """Send SIGTERM, and do not wait."""
+        self._child.terminate()
+
     def kill(self) -> int:
         self._child.kill()
         return self._child.wait()

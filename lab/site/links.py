@@ -31,7 +31,7 @@ class Links:
             cleanup.callback(self._close_relay, relay)
             ports[server] = relay.port
         self.temporal_address = f"{LOOPBACK}:{ports['temporal']}"
-        self._kubernetes_port = ports["kubernetes"]
+        self.kubernetes_port = ports["kubernetes"]
 
     @contextmanager
     def outage(self, server: Literal["temporal", "kubernetes", "aws"], hang: bool = False) -> Iterator[None]:

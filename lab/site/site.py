@@ -73,7 +73,7 @@ class Site(Workloads, Runs, Links):
             self._open_links(cleanup, self._intercept, self._direct)
             token = create_account(self.kube, cleanup, self.name, self._rules)
             self.kubeconfig = self.lab.control_plane.credentials.write_kubeconfig(
-                self.folder / "kubeconfig", self._kubernetes_port, token
+                self.folder / "kubeconfig", self.kubernetes_port, token
             )
             cleanup.callback(self._kill_workers)
             self._cleanup = cleanup.pop_all()

@@ -1,0 +1,93 @@
+"""What a kubelet hands a container: arguments, variables, files and a token.
+
+A process has no mount namespace, so volumes are written to a folder and the paths that name them are rewritten.
+"""
+
+import base64
+import re
+from pathlib import Path
+
+from lab.errors import LabError
+from lab.kube import Json, Kube
+
+TOKEN_SECONDS = 30 * 24 * 3600
+
+
+class Inputs:
+    """Those of a pod's only container. ConfigMaps and Secrets are read anew for each start."""
+
+    def __init__(self, kube: Kube, pod: Json, folder: Path) -> None:
+        self._kube = kube
+        self._pod = pod
+        self._namespace = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
+        [self._container] = pod["spec"]["containers"]
+        self._mounts: dict[str, Path] = {}
+        volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes", [])}
+        for mount in self._container.get("volumeMounts", []):
+            root = folder / "volumes" / mount["name"]
+            root.mkdir(parents=True, exist_ok=True)
+            for name, content in self._files(volumes[mount["name"]]).items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(content)
+            self._mounts[mount["mountPath"].rstrip("/")] = root / mount.get("subPath", "")
+
+    def command(self) -> list[str]:
+        return [self._local(word) for word in self._container["command"] + self._container.get("args", [])]
+
+    def variables(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for source in self._container.get("envFrom", []):
+            for field, kind in (("configMapRef", "configmaps"), ("secretRef", "secrets")):
+                data = self._read(kind, source[field]) if field in source else {}
+                found |= {source.get("prefix", "") + key: value.decode() for key, value in data.items()}
+        for variable in self._container.get("env", []):
+            if (value := self._value(variable)) is not None:
+                found[variable["name"]] = value
+        return {name: self._local(value) for name, value in found.items()}
+
+    def token(self) -> str:
+        """Bound to the pod, as a projected token is, so that it stops working when the pod is gone."""
+        meta = self._pod["metadata"]
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
+        answer = self._kube.create(
+            f"{self._namespace}/serviceaccounts/{self._pod['spec']['serviceAccountName']}/token",
+            {"spec": {"expirationSeconds": TOKEN_SECONDS, "boundObjectRef": bound}},
+        )
+        return str(answer["status"]["token"])
+
+    def _value(self, variable: Json) -> str | None:
+        if "valueFrom" not in variable:
+            return str(variable.get("value", ""))
+        for field, kind in (("configMapKeyRef", "configmaps"), ("secretKeyRef", "secrets")):
+            if reference := variable["valueFrom"].get(field):
+                value = self._read(kind, reference, [reference["key"]]).get(reference["key"])
+                return None if value is None else value.decode()
+        raise LabError(f"The lab can take {variable['name']} only from a value, a ConfigMap or a Secret.")
+
+    def _files(self, volume: Json) -> dict[str, bytes]:
+        """Any other kind of volume is an empty folder."""
+        if source := volume.get("configMap"):
+            kind = "configmaps"
+        elif source := volume.get("secret"):
+            kind, source = "secrets", {**source, "name": source["secretName"]}
+        else:
+            return {}
+        paths = {item["key"]: item["path"] for item in source.get("items", [])}
+        data = self._read(kind, source, list(paths))
+        return {paths.get(key, key): content for key, content in data.items() if key in paths or not paths}
+
+    def _read(self, kind: str, reference: Json, keys: list[str] | None = None) -> dict[str, bytes]:
+        body = self._kube.get(f"{self._namespace}/{kind}/{reference['name']}")
+        data = (body or {}).get("data", {})
+        missing = [key for key in keys or [] if key not in data]
+        if (body is None or missing) and not reference.get("optional"):
+            lack = "does not exist" if body is None else f"has no key {missing[0]}"
+            raise LabError(f"{kind}/{reference['name']} {lack}.")
+        decode = base64.b64decode if kind == "secrets" else str.encode
+        return {key: decode(text) for key, text in data.items()}
+
+    def _local(self, text: str) -> str:
+        for mount in sorted(self._mounts, key=len, reverse=True):
+            if match := re.fullmatch(rf"(--[\w-]+=)?{re.escape(mount)}(/.*)?", text):
+                return f"{match[1] or ''}{self._mounts[mount]}{match[2] or ''}"
+        return text

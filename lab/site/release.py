@@ -1,0 +1,103 @@
+"""The chart, installed by real Helm for one site, with each of its worker pods run as a real process."""
+
+import json
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
+
+from lab.errors import LabError
+from lab.kube import Items, Json, is_ready
+from lab.kubelets import Containers, PodRecord
+from lab.processes import Process
+from lab.shipped import CHART
+from lab.site.image import REPOSITORY, Image
+from lab.waiting import until
+
+if TYPE_CHECKING:
+    from lab.site.site import Site
+
+NAME = "lifecycle-manager"
+
+
+class Release:
+    """A context manager. It makes a namespace that enforces the restricted Pod Security profile."""
+
+    def __init__(self, site: "Site") -> None:
+        self._site = site
+        self._image = Image(site)
+        self.namespace = f"{site.name}-system"
+        self._core = f"/api/v1/namespaces/{self.namespace}"
+
+    def __enter__(self) -> Self:
+        kube, kubelets = self._site.kube, self._site.lab.kubelets
+        others = kubelets.runtime
+
+        def runtime(pod: Json, now: float) -> Containers:
+            ours = pod["metadata"]["namespace"] == self.namespace and Image.is_used_by(pod)
+            return self._image.run(pod) if ours else others(pod, now)
+
+        with ExitStack() as cleanup:
+            kubelets.runtime = runtime
+            cleanup.callback(setattr, kubelets, "runtime", others)
+            labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+            kube.create("/api/v1/namespaces", {"metadata": {"name": self.namespace, "labels": labels}})
+            cleanup.callback(self._remove)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def apply(self, values: Json | None = None) -> None:
+        """Install or upgrade, with `values` laid over those that point the chart at the site."""
+        site = self._site
+        base = {
+            "queueName": site.queue.name,
+            "region": site.cloud.region,
+            "image": {"repository": REPOSITORY},
+            "temporal": {"address": site.temporal_address, "namespace": site.temporal_namespace},
+        }
+        files = {site.folder / "site-values.json": base, site.folder / "values.json": values or {}}
+        for file, content in files.items():
+            file.write_text(json.dumps(content))
+        self.helm("upgrade", "--install", NAME, str(CHART), *(f"--values={file}" for file in files))
+
+    def helm(self, *args: str) -> str:
+        done = self._site.lab.run("helm", *args, f"--namespace={self.namespace}")
+        if done.returncode:
+            raise LabError(f"helm {args[0]} failed: {done.stderr.strip()}")
+        return done.stdout
+
+    def wait_rolled_out(self, timeout: float = 120) -> None:
+        """Wait until every replica is ready and of the latest release."""
+
+        def rolled_out() -> bool:
+            path = f"/apis/apps/v1/namespaces/{self.namespace}/deployments/{NAME}"
+            deployment, pods = self._site.kube.request("GET", path), self.pods()
+            status, wanted = deployment["status"], deployment["spec"]["replicas"]
+            counts = {len(pods), sum(map(is_ready, pods)), status.get("updatedReplicas", 0)}
+            seen = status.get("observedGeneration") == deployment["metadata"]["generation"]
+            return seen and counts == {wanted}
+
+        until(rolled_out, f"the workers in {self.namespace} to roll out", timeout)
+
+    def pods(self) -> Items:
+        return self._site.kube.list(f"{self._core}/pods", labelSelector=f"app.kubernetes.io/name={NAME}")
+
+    def records(self) -> list[PodRecord]:
+        """What the kubelets saw of the release's pods, past and present, oldest first."""
+        return [each for each in self._site.lab.kubelets.history.values() if each.namespace == self.namespace]
+
+    def processes(self, pod: str) -> list[Process]:
+        """One for each start of the pod's container. Unless the image is broken, each is a `Worker`."""
+        return list(self._image.processes.get(pod, []))
+
+    def _remove(self) -> None:
+        # The namespace goes first, so that no pod is replaced. Helm would find its records gone with it.
+        kube = self._site.kube
+        kube.delete(self._core)
+        kube.delete(f"{self._core}/pods", gracePeriodSeconds=0)
+        rbac = "/apis/rbac.authorization.k8s.io/v1"
+        for kind in ("clusterrole", "namespaces/default/role"):
+            kube.delete(f"{rbac}/{kind}bindings/{NAME}:{self.namespace}")
+            kube.delete(f"{rbac}/{kind}s/{NAME}:{self.namespace}")
+        until(lambda: all(record.stopped for record in self.records()), "the release's processes to end")
