@@ -1,0 +1,19 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t lifecycle-manager .
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
+WORKDIR /source
+COPY . .
+# pip also compiles the bytecode, which a worker could not save on a read-only root.
+RUN python -m venv --without-pip /opt/lifecycle-manager \
+    && python -m pip --python /opt/lifecycle-manager/bin/python install --no-cache-dir -c constraints.txt .
+
+FROM ${BASE}
+COPY --from=build /opt/lifecycle-manager /opt/lifecycle-manager
+RUN ln -s /opt/lifecycle-manager/bin/lifecycle-manager /bin/lifecycle-manager \
+    && /bin/lifecycle-manager version
+# A number, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+EXPOSE 8080
+ENTRYPOINT ["/bin/lifecycle-manager"]
+CMD ["serve"]

@@ -1,0 +1,17 @@
+{{- if .Values.serviceAccount.create }}
+{{- $annotations := deepCopy .Values.serviceAccount.annotations }}
+{{- with .Values.serviceAccount.roleArn }}
+{{- $_ := set $annotations "eks.amazonaws.com/role-arn" . }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "lifecycle-manager.account" . | quote }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "lifecycle-manager.labels" . | nindent 4 }}
+  {{- with $annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- else if or .Values.serviceAccount.roleArn .Values.serviceAccount.annotations }}
+{{- fail "with serviceAccount.create=false, put roleArn and annotations on your own ServiceAccount" }}
+{{- end }}

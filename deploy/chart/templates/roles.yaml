@@ -1,0 +1,30 @@
+{{- $rules := .Files.Get "rules.yaml" | fromYaml }}
+{{- range $kind, $granted := dict "ClusterRole" $rules.cluster "Role" $rules.defaultNamespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ include "lifecycle-manager.globalName" $ }}
+  {{- if eq $kind "Role" }}
+  namespace: default
+  {{- end }}
+  labels: {{- include "lifecycle-manager.labels" $ | nindent 4 }}
+rules: {{- toYaml $granted | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ include "lifecycle-manager.globalName" $ }}
+  {{- if eq $kind "Role" }}
+  namespace: default
+  {{- end }}
+  labels: {{- include "lifecycle-manager.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "lifecycle-manager.globalName" $ }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "lifecycle-manager.account" $ | quote }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}

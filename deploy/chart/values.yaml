@@ -1,0 +1,73 @@
+# Required: queueName, region, image.repository, and either temporal.address or temporalServer.enabled.
+
+queueName: ""
+region: ""
+# Needed for hooks that come through EventBridge, and when clusters share a Temporal namespace.
+clusterName: ""
+# Any other setting of `serve`, in camelCase: {drainTimeout: 10m, evictLast: [temporal]}.
+config: {}
+
+image:
+  repository: ""
+  tag: ""  # The chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+serviceAccount:
+  create: true
+  name: ""  # Named after the release.
+  roleArn: ""  # For IRSA. Pod Identity needs nothing here.
+  annotations: {}
+
+temporal:
+  address: ""  # HOST:PORT
+  namespace: default
+  apiKey:  # Turns TLS on.
+    secretName: ""
+    key: api-key
+  tls:  # Any of these turns TLS on.
+    enabled: false
+    clientSecretName: ""  # Holds tls.crt and tls.key.
+    caSecretName: ""  # Holds ca.crt.
+    serverName: ""
+
+# Temporal's development server in one pod. While that pod is away, no termination advances.
+temporalServer:
+  enabled: false
+  image: temporalio/temporal:1.7.3
+  storage:
+    size: 5Gi
+    className: ""  # The cluster's default.
+  resources:
+    requests: {cpu: 250m, memory: 384Mi}
+  nodeSelector: {}
+  tolerations: []
+
+replicas: 3
+# A release that crashes within this time of turning ready replaces no further replica.
+minReadySeconds: 10
+priorityClassName: system-cluster-critical
+# No CPU limit: a throttled worker misses its heartbeats and looks dead.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+# With DoNotSchedule, an evicted replica that cannot spread stays Pending and holds up the next one's node.
+spread:
+  nodes: ScheduleAnyway
+  zones: ScheduleAnyway
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+extraArgs: []
+extraEnv: []
+extraEnvFrom: []
+extraVolumes: []
+extraVolumeMounts: []
