@@ -6,7 +6,7 @@ from datetime import timedelta
 from google.protobuf.duration_pb2 import Duration
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.client import Client
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from lab.loop import BackgroundLoop
 from lab.processes import LOOPBACK, Process, free_port
@@ -52,7 +52,11 @@ class TemporalServer:
                 namespace=namespace,
                 workflow_execution_retention_period=Duration(seconds=int(RETENTION.total_seconds())),
             )
-            self._loop.run(client.workflow_service.register_namespace(request, retry=True))
+            try:
+                self._loop.run(client.workflow_service.register_namespace(request, retry=True))
+            except RPCError as error:
+                if error.status != RPCStatusCode.ALREADY_EXISTS:  # Sites may share one.
+                    raise
         until(lambda: self._loop.run(_usable(client)), f"the Temporal namespace {namespace}")
         return client
 

@@ -75,7 +75,8 @@ def shared_site(lab, request):
         if (marker := item.get_closest_marker("policy"))
     }
     with lab.site() as site:
-        site.worker("--balancer-api-rate", "8", config={"groups": list(rules.values())})
+        # With a sweep, it would take on the instances of other tests, which are Nodes of the same cluster.
+        site.worker("--balancer-api-rate", "8", "--sweep-interval", "0", config={"groups": list(rules.values())})
         yield site
 
 

@@ -1,0 +1,104 @@
+"""What a drain asks of the API server, seen and spoilt by a proxy in front of it."""
+
+import itertools
+
+import pytest
+
+from lab.waiting import until
+from tests.stories import (
+    QUICK_HEARTBEATS,
+    blocked_drain,
+    errors,
+    is_cordoned,
+    let_heartbeats_pass,
+    until_status,
+)
+
+
+@pytest.fixture(scope="module")
+def proxied_site(lab):
+    with lab.site(intercept=True) as site:
+        site.worker()
+        yield site
+        assert errors(site) == []
+
+
+@pytest.fixture
+def proxied(proxied_site, request):
+    with proxied_site.tenant(f"{proxied_site.name}-{request.node.location[1]}") as tenant:
+        yield tenant
+
+
+def evictions(site):
+    return [r for r in site.requests if r.path.endswith("/eviction") and f"/{site.namespace}/" in r.path]
+
+
+def test_nothing_is_evicted_until_the_cordon_is_confirmed(proxied):
+    instance = proxied.group(1).instances[0]
+    proxied.pod("app", on=instance)
+    node = f"/nodes/{proxied.node_name(instance)}"
+    proxied.kubernetes_fault("PATCH", node, times=3)
+
+    proxied.cloud.terminate(instance.id)
+
+    assert proxied.result(instance)["result"] == "drained"
+    patches = [r for r in proxied.requests if r.method == "PATCH" and r.path.endswith(node)]
+    assert [patch.status for patch in patches[:4]] == [500, 500, 500, 200]
+    assert patches[3].time < evictions(proxied)[0].time
+
+
+def test_a_pod_recreated_elsewhere_between_listing_and_evicting_is_untouched(proxied):
+    group = proxied.group(2)
+    instance, other = group.instances
+    proxied.statefulset("db", 1, group, on=instance)
+
+    def recreate():
+        proxied.kube.delete(f"/api/v1/namespaces/{proxied.namespace}/pods/db-0", gracePeriodSeconds=0)
+        until(lambda: proxied.pods("db", on=other), "db-0 to be recreated")
+
+    proxied.before_request("POST", "/db-0/eviction", recreate)
+    proxied.pod("slow", on=instance, stop=5)  # Keeps the drain there to send the held request.
+    proxied.cloud.terminate(instance.id)
+
+    assert proxied.result(instance)["result"] == "drained"
+    until(lambda: [r for r in evictions(proxied) if "db-0" in r.path], "the eviction's answer")
+    assert [r.status for r in evictions(proxied) if "db-0" in r.path] == [409]
+    assert proxied.records("db", on=other)[0].sigterm is None
+
+
+def test_a_refused_pod_is_asked_once_in_five_seconds_and_no_request_lists_every_pod(proxied):
+    instance = blocked_drain(proxied, **QUICK_HEARTBEATS)
+
+    until(lambda: len(evictions(proxied)) >= 3, "three refusals")
+
+    times = [request.time for request in evictions(proxied)]
+    assert all(later - earlier >= 5 for earlier, later in itertools.pairwise(times))
+    pod_reads = [r for r in proxied.requests if r.method == "GET" and r.path.endswith("/pods")]
+    assert pod_reads and all("fieldSelector=spec.nodeName" in request.query for request in pod_reads)
+    proxied.signal(instance, "abort")
+
+
+def test_errors_from_the_api_server_spend_no_patience_and_release_nothing(proxied):
+    instance = proxied.group(1, **QUICK_HEARTBEATS).instances[0]
+    proxied.pod("app", on=instance)
+    busy = proxied.kubernetes_fault("POST", f"{proxied.namespace}/.*/eviction", status=429, times=None)
+    proxied.cloud.terminate(instance.id)
+
+    until_status(proxied, instance, lambda s: [p["state"] for p in s["pods"]] == ["failing"], "the failure")
+    let_heartbeats_pass(proxied, instance, 1)
+    proxied.signal(instance, "hold")
+    until_status(proxied, instance, lambda status: status["held"], "the hold")
+
+    assert proxied.status(instance)["patience_left"] == 900
+    busy.clear()
+    proxied.signal(instance, "resume")
+    assert proxied.result(instance)["result"] == "drained"
+
+
+def test_a_node_that_is_uncordoned_during_its_drain_is_cordoned_again(proxied):
+    instance = blocked_drain(proxied)
+
+    proxied.kube.kubectl("uncordon", proxied.node_name(instance))
+
+    until(lambda: is_cordoned(proxied, instance), "the cordon to return")
+    assert proxied.status(instance)["step"] == "drain"
