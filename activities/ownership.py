@@ -13,7 +13,7 @@ from activities.errors import Unavailable
 from activities.kube.cluster import Cluster
 from activities.kube.nodes import NodeRef
 from activities.notices import Notice
-from activities.policy import GroupRule, Policy, has_tag, policy_for
+from activities.policy import GroupRule, Policy, apply_rules, has_tag, policy_for
 from activities.values import Instant, Value
 
 CLUSTER_TAG = "kubernetes.io/cluster/"
@@ -70,6 +70,9 @@ class Identifier:
         self._instances = instances
         self._policy = policy
         self._rules = rules
+        # Before an instance's group is known, the policy under which its ceiling would come near soonest.
+        policies = [policy, *(apply_rules(policy, [rule]) for rule in rules)]
+        self.widest_policy = max(policies, key=lambda each: each.ceiling_lead)
 
     async def identify(self, instance_id: str, notices: Sequence[Notice]) -> Identity:
         if not self._cluster.nodes.loaded:

@@ -80,6 +80,11 @@ class Policy(Value):
         return self.drain_retries * self.drain_timeout
 
     @property
+    def ceiling_lead(self) -> float:
+        """How long before a ceiling nothing may delay a drain any more: the longest grace, and a minute."""
+        return self.max_termination_grace_period + 60
+
+    @property
     def spare_time(self) -> float:
         """What the time limit leaves beside the patience and the longest grace."""
         return self.max_time_to_process - self.patience - self.max_termination_grace_period

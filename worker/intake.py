@@ -14,8 +14,8 @@ from activities.kube.cluster import Cluster
 from activities.notices import Notice
 from activities.ownership import Scope
 from activities.values import plain
+from worker.lifeline import Lifeline
 from worker.messages import Unreadable, read_message
-from worker.temporal import Temporal
 
 log = structlog.get_logger()
 
@@ -31,13 +31,13 @@ for _outcome in ("accepted", "not_ours", "ignored", "unreadable"):
 
 class Intake:
     def __init__(
-        self, aws: Aws, queue: Queue, scope: Scope, cluster: Cluster, temporal: Temporal, long_poll: float
+        self, aws: Aws, queue: Queue, scope: Scope, cluster: Cluster, lifeline: Lifeline, long_poll: float
     ) -> None:
         self._aws = aws
         self._queue = queue
         self._scope = scope
         self._cluster = cluster
-        self._temporal = temporal
+        self._lifeline = lifeline
         self._long_poll = min(20, round(long_poll))
         self._in_hand: set[asyncio.Task[None]] = set()
 
@@ -89,8 +89,7 @@ class Intake:
         ours = [
             notice for notice in reading.notices if not reading.broadcast or await self._concerns_us(notice)
         ]
-        for notice in ours:
-            await self._temporal.hand_over(notice)
+        await asyncio.gather(*map(self._lifeline.hand_over, ours))
         return "accepted" if ours else "not_ours" if reading.notices else "ignored"
 
     async def _concerns_us(self, notice: Notice) -> bool:

@@ -1,16 +1,18 @@
 """What a deployment keeps in its Temporal namespace. Every replica sees to it, so there is no set-up step."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 
 import structlog
 from temporalio.client import Client
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.errors import Misconfigured, Unavailable
+from worker.schedules import set_schedule
 from worker.temporal import CALL_TIMEOUT, Connector, Temporal
 from workflows.contract import SLOTS, SlotsState
 from workflows.names import Names, slots_id
@@ -52,22 +54,33 @@ async def _check_sharing(client: Client, names: Names) -> None:
             )
 
 
-async def start_slots(temporal: Temporal) -> None:
-    async with temporal.calling() as client:
-        await client.start_workflow(
-            SLOTS,
-            SlotsState(takeover_time=temporal.takeover_time),
-            id=slots_id(temporal.names.task_queue),
-            task_queue=temporal.names.task_queue,
-            task_timeout=timedelta(seconds=temporal.takeover_time),
-            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            memo={"cluster": temporal.names.cluster or ""},
-            static_summary="Grants drain slots. It runs for as long as lifecycle-manager is installed.",
-        )
-
-
-async def keep_up(temporal: Temporal) -> None:
+async def keep_up(temporal: Temporal, schedules: Mapping[str, float]) -> None:
+    """`schedules` gives the interval of each scheduled workflow, or 0 if it is turned off."""
+    schedules_due = True
     while True:
         with suppress(Unavailable):
-            await start_slots(temporal)
+            # Only at start, or when Temporal has lost its data: replicas that disagree in a rollout must not
+            # take turns at undoing each other.
+            schedules_due = await _start_slots(temporal) or schedules_due
+            for workflow_type, interval in schedules.items() if schedules_due else ():
+                await set_schedule(temporal, workflow_type, interval)
+            schedules_due = False
         await asyncio.sleep(UPKEEP_INTERVAL)
+
+
+async def _start_slots(temporal: Temporal) -> bool:
+    """Whether it had to be started."""
+    async with temporal.calling() as client:
+        try:
+            await client.start_workflow(
+                SLOTS,
+                SlotsState(takeover_time=temporal.takeover_time),
+                id=slots_id(temporal.names.task_queue),
+                task_queue=temporal.names.task_queue,
+                task_timeout=timedelta(seconds=temporal.takeover_time),
+                memo={"cluster": temporal.names.cluster or ""},
+                static_summary="Grants drain slots. It runs for as long as lifecycle-manager is installed.",
+            )
+        except WorkflowAlreadyStartedError:
+            return False
+    return True

@@ -16,9 +16,10 @@ from activities.uptime import Uptime
 from worker.logs import CORE_LOGGER
 from workflows.names import waits_queue
 from workflows.slots import DrainSlots
+from workflows.sweep import Sweep
 from workflows.termination import Termination
 
-WORKFLOWS = (Termination, DrainSlots)
+WORKFLOWS = (Termination, DrainSlots, Sweep)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
 # Each open poll of a frozen worker swallows a task for one takeover time, so there are few.

@@ -19,17 +19,20 @@ from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
 from activities.ownership import Identifier, Scope
 from activities.slots import SlotActivities
+from activities.sweep import SweepActivities
 from activities.tasks import first_of
 from activities.termination import TerminationActivities
 from activities.uptime import Uptime
 from worker.connections import names_for, open_aws
 from worker.health import Health
 from worker.intake import Intake
+from worker.lifeline import Lifeline
 from worker.logs import configure_logging
 from worker.namespace import enter_namespace, keep_up
 from worker.runner import Runner, activities_of, make_runtime
 from worker.settings import Settings
 from worker.temporal import Connector, Temporal
+from workflows.contract import SWEEP
 
 log = structlog.get_logger()
 
@@ -74,17 +77,19 @@ class Process:
         }
         uptime = Uptime(probes, frozen_after=settings.takeover_time)
         steps = _build_activities(settings, aws, queue, cluster, uptime)
-        intake = Intake(aws, queue, steps.identifier.scope, cluster, temporal, settings.polling_interval)
+        lifeline = Lifeline(temporal, steps, queue.name)
+        intake = Intake(aws, queue, steps.identifier.scope, cluster, lifeline, settings.polling_interval)
+        sweep = SweepActivities(aws, queue, steps.hooks, steps.identifier, temporal)
 
         async def work() -> None:
             client = await enter_namespace(self._connector, temporal.names, make_runtime())
-            activities = activities_of(steps, SlotActivities())
+            activities = activities_of(steps, sweep, SlotActivities())
             self._runner = Runner(
                 client, temporal.names.task_queue, activities, uptime, settings.takeover_time
             )
             self._working = asyncio.create_task(self._runner.run())
             temporal.use(client)
-            await first_of(keep_up(temporal), _shielded(self._working))
+            await first_of(keep_up(temporal, {SWEEP: settings.sweep_interval}), _shielded(self._working))
 
         async def announce() -> None:
             await aws.prepare("autoscaling", "ec2", *(["elb", "elbv2"] if settings.with_deregister else []))
@@ -93,7 +98,7 @@ class Process:
             await asyncio.Future()
 
         try:
-            await first_of(work(), announce(), intake.run(), cluster.run(), uptime.run())
+            await first_of(work(), announce(), intake.run(), lifeline.run(), cluster.run(), uptime.run())
         except Exception:
             await cluster.api.close()
             raise

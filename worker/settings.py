@@ -62,6 +62,9 @@ class Settings(Policy):
         "info", description="debug, info, warning or error."
     )
     polling_interval: Duration = Field(10, ge=1, description="Length of a long poll on the queue, up to 20s.")
+    sweep_interval: Duration = Field(
+        60, description="How often to look for instances whose message never came. 0 turns that off."
+    )
     takeover_time: Duration = Field(
         3, ge=1, le=60, description="How long a worker may be silent before another takes its work."
     )

@@ -5,18 +5,19 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from typing import Literal
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
-from temporalio.service import KeepAliveConfig, RPCError
+from temporalio.service import KeepAliveConfig, RPCError, RPCStatusCode
 
 from activities.errors import Misconfigured, Unavailable
 from activities.notices import Notice
 from worker.settings import Settings
-from workflows.contract import NOTICE_SIGNAL, TERMINATION, RunRequest
+from workflows.contract import NOTICE_SIGNAL, STATUS_QUERY, TERMINATION, Heard, RunRequest
 from workflows.names import Names
 
 CALL_TIMEOUT = 10.0
@@ -77,7 +78,7 @@ class Temporal:
         try:
             async with asyncio.timeout(timeout):
                 yield await asyncio.shield(self._client)
-        except (RPCError, TimeoutError) as error:
+        except (RPCError, WorkflowQueryFailedError, TimeoutError) as error:
             raise Unavailable(f"Temporal did not answer: {str(error) or 'timed out'}") from error
 
     async def probe(self) -> None:
@@ -91,10 +92,38 @@ class Temporal:
             await client.start_workflow(
                 TERMINATION,
                 RunRequest(instance_id=notice.instance_id, takeover_time=self.takeover_time),
-                id=self.names.run_id("terminate", notice.instance_id),
+                id=self.run_id(notice),
                 task_queue=self.names.task_queue,
                 task_timeout=timedelta(seconds=self.takeover_time),
                 start_signal=NOTICE_SIGNAL,
                 start_signal_args=[notice],
                 static_summary=f"Drain and release {notice.instance_id}",
             )
+
+    def run_id(self, notice: Notice) -> str:
+        return self.names.run_id("terminate", notice.instance_id)
+
+    async def look_at(self, notice: Notice, timeout: float) -> Heard | Literal["finished", "absent"]:
+        """What the notice's run has heard. One that was terminated, or failed, is absent."""
+        async with self.calling(timeout) as client:
+            run = client.get_workflow_handle(self.run_id(notice))
+            try:
+                latest = await run.describe()
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return "absent"
+                raise
+            if latest.close_time:
+                returned = latest.status == WorkflowExecutionStatus.COMPLETED
+                return "finished" if returned and latest.close_time.timestamp() > notice.time else "absent"
+            heard: Heard = await run.query(STATUS_QUERY, result_type=Heard)
+            return heard
+
+    async def open_run_ids(self) -> set[str]:
+        query = f"TaskQueue = '{self.names.task_queue}' AND ExecutionStatus = 'Running'"
+        async with self.calling() as client:
+            return {run.id async for run in client.list_workflows(query)}
+
+    async def has_heard(self, notice: Notice) -> bool:
+        status = await self.look_at(notice, CALL_TIMEOUT)
+        return isinstance(status, Heard) and status.about(notice) is not None

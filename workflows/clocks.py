@@ -10,8 +10,6 @@ from activities.progress import Limits, Spent
 from workflows.calls import wait_at_most
 from workflows.heartbeats import Notices
 
-# Before the longest grace must start, for a slot to be passed and load balancers to begin draining.
-NEAR_CEILING_LEAD = 60.0
 # The answer has to reach AWS before the ceiling does.
 ANSWER_TIME = 1.0
 
@@ -77,4 +75,4 @@ class Clocks:
     def _moments(self) -> list[float]:
         if (ceiling := self._notices.ceiling) is None:
             return []
-        return [ceiling - self.policy.max_termination_grace_period - NEAR_CEILING_LEAD, ceiling - ANSWER_TIME]
+        return [ceiling - self.policy.ceiling_lead, ceiling - ANSWER_TIME]

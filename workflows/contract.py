@@ -2,12 +2,14 @@
 
 from enum import StrEnum
 
+from activities.notices import Notice
 from activities.progress import PodWait
 from activities.slots import Claim
 from activities.values import Instant, Value
 
 TERMINATION = "Terminate"
 SLOTS = "DrainSlots"
+SWEEP = "Sweep"
 STATUS_QUERY = "status"
 NOTICE_SIGNAL = "notice"
 
@@ -52,6 +54,10 @@ class RunRequest(Value):
     takeover_time: float = 3
 
 
+class ChoreRequest(Value):
+    takeover_time: float = 3
+
+
 class SlotsState(Value):
     takeover_time: float = 3
     claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
@@ -76,7 +82,21 @@ class Report(Value):
     forced_pods: tuple[str, ...] = ()
 
 
-class Status(Value):
+class Heard(Value):
+    """The part of the status that workers read, and that must therefore be the same in every release."""
+
+    notices: tuple[NoticeStatus, ...] = ()
+
+    def about(self, notice: Notice) -> NoticeStatus | None:
+        """The sweep knows a hook by its name alone."""
+        by_name = notice.hook is not None and notice.hook.token is None
+        same = (
+            n for n in reversed(self.notices) if n.key == notice.key or (by_name and n.title == notice.title)
+        )
+        return next(same, None)
+
+
+class Status(Heard):
     instance_id: str
     group: str | None = None
     node: str | None = None
@@ -91,6 +111,5 @@ class Status(Value):
     patience_left: float | None = None
     patience_ends: Instant | None = None  # Only while it runs, and later than this if an outage stops it.
     deadline: Instant | None = None  # AWS's ceiling.
-    notices: tuple[NoticeStatus, ...] = ()
     result: Result | None = None
     timeline: tuple[Entry, ...] = ()

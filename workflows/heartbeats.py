@@ -94,10 +94,7 @@ class Notices:
             await workflow.sleep(pause, summary="until the next heartbeat")
 
     def _confirm(self, item: Received, hook: HookDefinition) -> None:
-        now = workflow.time()
-        # A hook that is open has not reached its ceiling, whatever time its message gives.
-        began = item.notice.time if now - hook.global_timeout < item.notice.time < now else now
-        item.state, item.ceiling = "open", began + hook.global_timeout
+        item.state, item.ceiling = "open", hook.ceiling(item.notice.time, workflow.time())
         for twin in self.unanswered:
             # The sweep found it first, with no token. One action is completed once.
             if twin is not item and twin.is_same_hook(item.notice) and not _has_token(twin):

@@ -13,6 +13,9 @@ class Names(Value):
     def task_queue(self) -> str:
         return f"lifecycle-manager.{self.account}.{self.region}.{self.queue}"
 
+    def schedule_id(self, workflow_type: str) -> str:
+        return f"{self.task_queue}.{workflow_type.lower()}"
+
     def run_id(self, kind: str, instance_id: str) -> str:
         return f"{self.cluster}-{kind}-{instance_id}" if self.cluster else f"{kind}-{instance_id}"
 

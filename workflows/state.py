@@ -82,7 +82,7 @@ class RunState:
             pods=progress.pods,
             pods_left=progress.pods_left,
             behind=self.slot.behind,
-            patience_left=patience_left if journal.step == Step.DRAIN else None,
+            patience_left=None if finished else patience_left,
             patience_ends=clocks.spent_as_of + patience_left if progress.patience_runs else None,
             deadline=self.notices.ceiling,
             notices=tuple(item.status for item in self.notices.all),

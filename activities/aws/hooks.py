@@ -29,6 +29,11 @@ class HookDefinition(Value):
     heartbeat_timeout: float = 30
     global_timeout: float = 48 * 3600
 
+    def ceiling(self, announced: float, seen_open: float) -> float:
+        """An action that is open has not reached its ceiling, whatever time its message gives."""
+        is_plausible = seen_open - self.global_timeout < announced < seen_open
+        return (announced if is_plausible else seen_open) + self.global_timeout
+
 
 class Beat(Value):
     open: bool

@@ -130,6 +130,8 @@ class KubeApi:
 
 async def _read_credentials(configuration: Configuration, path: str | None) -> None:
     if path:
+        if not any(Path(part).expanduser().is_file() for part in path.split(os.pathsep)):
+            raise FileNotFoundError("no such file")
         await config.load_kube_config(path, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
     else:
         config.load_incluster_config(client_configuration=configuration)  # type: ignore[no-untyped-call]

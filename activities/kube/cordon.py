@@ -20,11 +20,13 @@ class NodeEditor:
 
     async def cordon(self, ref: NodeRef, notices: Sequence[Notice] = ()) -> bool:
         def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
-            known = {notice.key: notice for notice in (*record.notices, *notices)}
-            update = {"notices": tuple(known.values()), "cordoned": record.cordoned or not node.unschedulable}
-            return record.model_copy(update=update), {"spec": {"unschedulable": True}}
+            record = record.model_copy(update={"cordoned": record.cordoned or not node.unschedulable})
+            return record.with_notices(notices), {"spec": {"unschedulable": True}}
 
         return await self._edit(ref, change)
+
+    async def record(self, ref: NodeRef, notice: Notice) -> bool:
+        return await self._edit(ref, lambda _, record: (record.with_notices([notice]), {}))
 
     async def exclude_from_balancers(self, ref: NodeRef) -> bool:
         def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:

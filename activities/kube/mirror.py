@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Generic, TypeVar
 
+import structlog
+
 from activities.errors import Denied, Unavailable
 from activities.features import RETRY_AFTER, Feature
 from activities.kube.api import Json, KubeApi, Refused
 from activities.tasks import first_of, wait_for_event
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -90,6 +94,8 @@ class Mirror(Generic[T]):
                     self._version = None
                     await asyncio.sleep(0.2)
                     continue
+                if not self.problem and not self._optional and not self._query:
+                    log.warning("waiting for Kubernetes", cause=str(error))
                 self.problem = error
                 self._changed()
                 if isinstance(error, Denied) and self._optional:

@@ -1,6 +1,6 @@
 """A Node as we see it, and the record that we keep on it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -22,6 +22,10 @@ class NodeRecord(Value):
     notices: tuple[Notice, ...] = ()
     cordoned: bool = False
     labels: tuple[str, ...] = ()
+
+    def with_notices(self, notices: Sequence[Notice]) -> "NodeRecord":
+        known = {notice.key: notice for notice in (*self.notices, *notices)}
+        return self.model_copy(update={"notices": tuple(known.values())})
 
 
 class NodeRef(Value):

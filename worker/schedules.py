@@ -1,0 +1,55 @@
+"""Temporal Schedules, which give the periodic chores one runner at a time without a leader."""
+
+from datetime import timedelta
+
+from temporalio.client import (
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleAlreadyRunningError,
+    ScheduleIntervalSpec,
+    SchedulePolicy,
+    ScheduleSpec,
+    ScheduleUpdate,
+    ScheduleUpdateInput,
+)
+from temporalio.service import RPCError, RPCStatusCode
+
+from worker.temporal import Temporal
+from workflows.contract import ChoreRequest
+
+# A run that hangs blocks the ones after it.
+SHORTEST_RUN_TIMEOUT = 120.0
+
+
+async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) -> None:
+    """Create it, or bring it up to date. An interval of 0 removes it."""
+    schedule_id = temporal.names.schedule_id(workflow_type)
+    every = timedelta(seconds=max(1, round(interval)))
+    wanted = Schedule(
+        action=ScheduleActionStartWorkflow(
+            workflow_type,
+            ChoreRequest(takeover_time=temporal.takeover_time),
+            id=schedule_id,
+            task_queue=temporal.names.task_queue,
+            execution_timeout=timedelta(seconds=max(SHORTEST_RUN_TIMEOUT, interval)),
+            task_timeout=timedelta(seconds=temporal.takeover_time),
+        ),
+        spec=ScheduleSpec(intervals=[ScheduleIntervalSpec(every)]),
+        policy=SchedulePolicy(catchup_window=max(every, timedelta(seconds=10))),
+    )
+
+    def update(current: ScheduleUpdateInput) -> ScheduleUpdate:
+        wanted.state = current.description.schedule.state  # An operator's pause stays.
+        return ScheduleUpdate(wanted)
+
+    async with temporal.calling() as client:
+        try:
+            if interval:
+                await client.create_schedule(schedule_id, wanted)
+            else:
+                await client.get_schedule_handle(schedule_id).delete()
+        except ScheduleAlreadyRunningError:
+            await client.get_schedule_handle(schedule_id).update(update)
+        except RPCError as error:
+            if interval or error.status != RPCStatusCode.NOT_FOUND:
+                raise
