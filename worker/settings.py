@@ -65,6 +65,9 @@ class Settings(Policy):
     sweep_interval: Duration = Field(
         60, description="How often to look for instances whose message never came. 0 turns that off."
     )
+    hook_sync_interval: Duration = Field(
+        0, description="How often to make the groups' hooks match those declared. 0 leaves that to `hooks apply`."
+    )
     takeover_time: Duration = Field(
         3, ge=1, le=60, description="How long a worker may be silent before another takes its work."
     )
