@@ -141,3 +141,7 @@ def send(site, message):
 
 def until_queue_is_empty(site):
     until(lambda: site.cloud.queue_depth(site.queue) == 0, "the queue to empty")
+
+
+def epoch(iso_time):
+    return datetime.fromisoformat(iso_time).timestamp()

@@ -1,0 +1,126 @@
+import pytest
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from lab.waiting import until
+from tests.stories import (
+    QUICK_HEARTBEATS,
+    action,
+    blocked_drain,
+    blocked_node,
+    calls_about,
+    errors,
+    let_heartbeats_pass,
+    metric,
+    outcomes,
+    unblock,
+    until_released,
+    until_status,
+)
+
+PATIENCE = ("--drain-timeout", "12", "--drain-retries", "1")
+
+
+def until_patience_runs_again(site, instance):
+    """With an hour added, the patience left shows how much was spent before."""
+    site.signal(instance, "extend", "1h")
+    return until_status(
+        site, instance, lambda s: s["patience_ends"] and s["patience_left"] > 3000, "patience"
+    )
+
+
+@pytest.mark.parametrize("hang", [False, True], ids=["refusing", "silent"])
+def test_with_the_api_server_away_instances_are_held_and_then_drained_with_patience_intact(site, hang):
+    site.worker(*PATIENCE)
+    later = site.group(1, **QUICK_HEARTBEATS).instances[0]
+    site.pod("app", on=later)
+    draining = blocked_drain(site, **QUICK_HEARTBEATS)
+
+    with site.outage("kubernetes", hang=hang):
+        site.cloud.terminate(later.id)
+        let_heartbeats_pass(site, later, 6)
+        assert [action(site, instance).outcome for instance in (draining, later)] == [None, None]
+
+    assert until_patience_runs_again(site, draining)["patience_left"] > 3600
+    unblock(site)
+    assert [site.result(instance)["result"] for instance in (draining, later)] == ["drained"] * 2
+    assert errors(site) == []
+
+
+def test_with_temporal_away_no_hook_expires_and_no_budget_is_overridden(site):
+    first = site.worker(*PATIENCE)
+    arriving = site.group(1, **QUICK_HEARTBEATS).instances[0]
+    running = blocked_drain(site, **QUICK_HEARTBEATS)
+
+    with site.outage("temporal"):
+        site.cloud.terminate(arriving.id)
+        let_heartbeats_pass(site, arriving, 4)
+        second = site.worker(*PATIENCE, wait=False)
+        until(lambda: second.probe("/healthz") and metric([second], "lifeline_notices") == 2, "the newcomer")
+        first.kill()
+        let_heartbeats_pass(site, arriving, 4)
+        assert [action(site, instance).outcome for instance in (running, arriving)] == [None, None]
+        assert metric([second], "lifeline_actions_total", action="heartbeat") >= 4
+
+    assert site.result(arriving)["result"] == "drained"
+    assert site.records("stuck", on=running)[0].sigterm is None
+    unblock(site)
+    assert site.result(running)["result"] == "drained"
+    assert [action(site, instance).outcome for instance in (running, arriving)] == ["CONTINUE"] * 2
+    assert errors(site) == []
+
+
+def test_a_spot_notice_while_temporal_is_away_drains_the_node_all_the_same(site):
+    site.cloud.route_events(site.queue)
+    site.worker()
+    instance = blocked_node(site, grace=10, hook=False)
+    site.pod("free", on=instance)
+
+    with site.outage("temporal", hang=True):
+        reclaim = site.cloud.spot_notice(instance.id, seconds_left=30)
+        until(lambda: all(record.stopped for record in site.records(on=instance)), "the pods to stop")
+
+    free, stuck = site.records("free")[0], site.records("stuck", on=instance)[0]
+    assert free.evicted and not stuck.killed
+    assert stuck.sigterm >= reclaim - 10 - 5.01
+
+
+def test_the_hook_of_a_wedged_run_is_kept_alive_and_finishes_once_that_run_is_terminated(site):
+    worker = site.worker()
+    instance = site.group(1, **QUICK_HEARTBEATS).instances[0]
+    # Input that this release cannot read fails every workflow task, as a history from another release can.
+    unreadable = RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b'{"from": "the future"}'))
+    queue = f"lifecycle-manager.{site.cloud.account}.{site.cloud.region}.{site.queue.name}"
+    wedged = site.run(
+        site.client.start_workflow("Terminate", unreadable, id=f"terminate-{instance.id}", task_queue=queue)
+    )
+
+    site.cloud.terminate(instance.id)
+    let_heartbeats_pass(site, instance, 4)
+
+    assert outcomes(site, instance) == {"lifecycle-manager": None}
+    assert metric([worker], "lifeline_actions_total", action="heartbeat") >= 3
+    site.run(wedged.terminate())
+    assert until_released(site, instance).outcome == "CONTINUE"
+
+
+def test_aws_away_throttling_or_losing_replies_holds_the_instance_and_repeats_nothing(site):
+    site.worker()
+    instance = site.group(1).instances[0]
+    site.pod("app", on=instance)
+
+    def fault(kind, name):
+        return site.cloud.fault(kind, site.access_key, name, times=2)
+
+    with (
+        fault("down", "RecordLifecycleActionHeartbeat") as down,
+        fault("throttle", "DescribeLifecycleHooks") as throttled,
+        fault("lose_reply", "CompleteLifecycleAction") as lost,
+    ):
+        site.cloud.terminate(instance.id)
+        assert site.result(instance)["result"] == "drained"
+
+    assert (down.hits, throttled.hits, lost.hits) == (2, 2, 2)
+    assert action(site, instance).outcome == "CONTINUE" and site.node(instance) is None
+    assert [call.error for call in calls_about(site, "CompleteLifecycleAction", instance)].count(None) == 1
+    assert errors(site) == []

@@ -1,0 +1,146 @@
+"""The drain's timing and ordering rules, over generated nodes."""
+
+import math
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from activities.kube.eviction import Refusal, Why
+from activities.kube.plan import Attempt, Situation, decide
+from activities.kube.pods import Budget, Pod, Tier
+
+FAR = 1e6
+REFUSED = Refusal(why=Why.BUDGET, message="no")
+
+
+def pod(name, **fields):
+    return Pod(namespace="apps", name=name, uid=name, **{"labels": {"app": "web"}, **fields})
+
+
+def budget(allowed=0, version="1"):
+    selector = {"matchLabels": {"app": "web"}}
+    return Budget(namespace="apps", name="web", version=version, selector=selector, allowed=allowed)
+
+
+attempts = st.builds(
+    Attempt,
+    age=st.floats(0, 10),
+    force=st.booleans(),
+    budget_version=st.sampled_from("12"),
+    answered=st.booleans(),
+    refusal=st.none() | st.builds(Refusal, why=st.sampled_from(Why), message=st.just("no")),
+)
+
+
+@st.composite
+def situations(draw, **fixed):
+    pods = tuple(
+        pod(
+            f"pod-{number}",
+            labels={"app": draw(st.sampled_from(["web", "other", "lifecycle-manager"]))},
+            grace=draw(st.sampled_from([0, 1, 30, 600, 3600])),
+            critical=draw(st.booleans()),
+            terminating=draw(st.sampled_from([False, False, False, True])),
+            ready=draw(st.booleans()),
+            asks_to_finish=draw(st.sampled_from([None, None, "annotation"])),
+        )
+        for number in range(draw(st.integers(1, 6)))
+    )
+    fields = {
+        "attempts": {each.uid: tried for each in pods if (tried := draw(st.none() | attempts))},
+        "budgets": draw(st.sampled_from([None, (), (budget(0),), (budget(1),)])),
+        "max_grace": draw(st.sampled_from([0, 10, 900])),
+        "patience_left": draw(st.floats(-10, 900)),
+        "work_left": draw(st.floats(-10, 5000)),
+        "ceiling_left": draw(st.just(math.inf) | st.floats(-10, 1000)),
+        "held": draw(st.booleans()),
+        "may_delete": draw(st.booleans()),
+    }
+    return Situation(pods=pods, **fields | fixed)
+
+
+@settings(max_examples=300)
+@given(situations())
+def test_a_budget_is_overridden_only_after_a_refusal_and_the_patience_or_at_the_ceiling(now):
+    for removal in decide(now).removals:
+        if removal.force:
+            last = now.attempts[removal.pod.uid]
+            at_ceiling = now.ceiling_left <= min(removal.pod.grace, now.max_grace) + 5
+            out_of_patience = now.patience_left <= 0 and last.refusal.why in (Why.BUDGET, Why.RULE)
+            assert at_ceiling or (out_of_patience and not now.held and removal.pod.tier(()) != Tier.LAST)
+            assert now.max_grace > 0 and now.may_delete
+
+
+@given(situations())
+def test_a_pod_gets_as_much_grace_as_there_is_time_for_and_never_none(now):
+    for removal in decide(now).removals:
+        assert removal.grace is not None or not removal.force
+        if removal.grace is not None:
+            possible = min(removal.pod.grace, now.max_grace or math.inf, now.ceiling_left - 5)
+            assert max(1, possible) <= removal.grace < max(1, possible) + 1
+
+
+@given(situations(work_left=FAR, ceiling_left=math.inf))
+def test_with_time_in_hand_only_the_first_tier_is_asked_and_no_pod_that_asks_to_finish(now):
+    for removal in decide(now).removals:
+        assert removal.pod.tier(()) == min(each.tier(()) for each in now.pods)
+        assert not removal.pod.asks_to_finish
+
+
+@given(situations(work_left=FAR, ceiling_left=math.inf, held=False))
+def test_no_pod_waits_for_another_of_its_tier(now):
+    first = min(each.tier(()) for each in now.pods)
+    fresh = [p for p in now.pods if p.uid not in now.attempts and not p.terminating and not p.asks_to_finish]
+
+    assert {p.uid for p in fresh if p.tier(()) == first} <= {r.pod.uid for r in decide(now).removals}
+
+
+@given(situations(attempts={}))
+def test_every_pod_is_asked_while_the_ceiling_still_leaves_it_its_grace(now):
+    due = {
+        p.uid
+        for p in now.pods
+        if not p.terminating and now.ceiling_left <= min(p.grace, now.max_grace or math.inf) + 5
+    }
+
+    assert due <= {removal.pod.uid for removal in decide(now).removals}
+
+
+@given(situations(held=True, ceiling_left=math.inf))
+def test_a_hold_touches_no_pod_and_runs_no_clock(now):
+    plan = decide(now)
+
+    assert (plan.removals, plan.patience_runs, plan.work_runs, plan.gives_up) == ((), False, False, False)
+
+
+@given(situations())
+def test_patience_runs_only_while_a_pod_is_refused_and_every_pod_is_accounted_for(now):
+    plan = decide(now)
+
+    assert [wait.name for wait in plan.waits] == [each.full_name for each in now.pods]
+    assert not plan.patience_runs or any(wait.state == "blocked" for wait in plan.waits)
+    asked_again = [now.attempts[r.pod.uid] for r in plan.removals if r.pod.uid in now.attempts]
+    assert all(last.answered and last.refusal for last in asked_again)
+
+
+@given(st.integers(0, 4), st.floats(0, 4.99))
+def test_a_changed_budget_lets_as_many_be_asked_at_once_as_it_allows(allowed, age):
+    pods = tuple(pod(f"web-{number}") for number in range(4))
+    tried = {each.uid: Attempt(age=age, budget_version="1", refusal=REFUSED) for each in pods}
+
+    changed = Situation(pods=pods, attempts=tried, budgets=(budget(allowed, "2"),))
+    unchanged = Situation(pods=pods, attempts=tried, budgets=(budget(allowed, "1"),))
+
+    assert (len(decide(changed).removals), len(decide(unchanged).removals)) == (allowed, 0)
+
+
+def test_a_job_under_a_budget_is_asked_early_enough_for_the_patience_and_its_grace():
+    job = pod("job", asks_to_finish="annotation", grace=60)
+
+    def is_asked(work_left, budgets):
+        return bool(
+            decide(Situation(pods=(job,), budgets=budgets, patience_left=900, work_left=work_left)).removals
+        )
+
+    assert [is_asked(left, (budget(),)) for left in (966, 965)] == [False, True]
+    assert [is_asked(left, ()) for left in (66, 65)] == [False, True]
