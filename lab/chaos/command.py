@@ -1,0 +1,76 @@
+"""`lifecycle-lab chaos`. It imports the lab late, because the `lab` extra may not be installed."""
+
+import json
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from lab.chaos.script import KINDS, TooFewTerminations, write_script
+from lab.startup import binaries_option, running_lab
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--seed", type=int, default=1, help="Chooses the terminations and the faults.")
+@click.option("--terminations", type=click.IntRange(min=1), default=60, help="Instances to end.")
+@click.option(
+    "--at-once",
+    type=click.IntRange(min=1),
+    show_default="a tenth of them, from 6 to 30",
+    help="Terminations under way at a time. The cluster is sized to suit.",
+)
+@click.option(
+    "--fault",
+    "kinds",
+    type=click.Choice(KINDS),
+    multiple=True,
+    metavar="KIND",
+    help=f"Only this kind of fault; may be repeated. The kinds are {', '.join(KINDS)}.",
+)
+@click.option(
+    "--takeovers",
+    type=click.IntRange(min=0),
+    default=0,
+    help="Afterwards, time this many takeovers for each of SIGTERM, SIGKILL and SIGSTOP.",
+)
+@click.option("--output", type=click.Choice(["table", "json"]), default="table", help="Form of the report.")
+@binaries_option
+def chaos(
+    seed: int,
+    terminations: int,
+    at_once: int | None,
+    kinds: tuple[str, ...],
+    takeovers: int,
+    output: str,
+    binaries: Path | None,
+) -> None:
+    """Terminate instances under random faults, and exit 1 if a promise is broken.
+
+    Progress goes to standard error. Takeover times never change the exit code.
+    """
+    try:
+        script = write_script(seed, terminations, kinds or KINDS)
+    except TooFewTerminations as error:
+        raise click.UsageError(f"Raise --terminations or choose fewer with --fault: {error}.") from None
+    progress, began = Console(stderr=True, highlight=False), time.monotonic()
+
+    def say(text: str) -> None:
+        progress.print(f"{time.monotonic() - began:5.0f} s  {text}")
+
+    with running_lab(progress, binaries, audit=True) as lab:
+        from lab.chaos.report import show
+        from lab.chaos.trial import hold_trial, time_takeovers
+
+        report = hold_trial(lab, seed, script, at_once or min(30, max(6, terminations // 10)), say)
+        try:
+            if takeovers:
+                report.add_takeovers(time_takeovers(lab, seed, takeovers, say))
+        finally:
+            if output == "json":
+                click.echo(json.dumps(asdict(report), indent=2))
+            else:
+                show(Console(highlight=False), report)
+    sys.exit(1 if report.violations else 0)

@@ -1,0 +1,47 @@
+"""Keeps three workers running, as a Deployment would, and remembers those that ended badly."""
+
+import threading
+from collections.abc import Sequence
+
+from lab.site import Site, Worker
+
+REPLICAS = 3
+
+
+class Crew:
+    def __init__(self, site: Site, flags: Sequence[str]) -> None:
+        self.bad_exits: list[tuple[str, int]] = []
+        self._site = site
+        self._flags = flags
+        self._lock = threading.Lock()
+        self._workers = site.workers(REPLICAS, *flags)
+        self._proven = set(self._workers)
+
+    def tend(self) -> None:
+        with self._lock:
+            for index, worker in enumerate(self._workers):
+                if (code := worker.exit_code) is not None:
+                    self.bad_exits.append((worker.log.name, code))
+                    self._workers[index] = self._site.worker(*self._flags, wait=False)
+
+    def is_whole(self) -> bool:
+        """Every worker has been ready at some time."""
+        self._proven |= {w for w in self._workers if w not in self._proven and w.probe("/readyz") == 200}
+        return self._proven.issuperset(self._workers)
+
+    def pick(self, share: float) -> Worker:
+        return self._workers[int(share * REPLICAS)]
+
+    def terminate(self, share: float) -> None:
+        worker = self._replace(share)
+        if code := worker.stop():
+            self.bad_exits.append((worker.log.name, code))
+
+    def kill(self, share: float) -> None:
+        self._replace(share).kill()
+
+    def _replace(self, share: float) -> Worker:
+        with self._lock:
+            old = self.pick(share)
+            self._workers[self._workers.index(old)] = self._site.worker(*self._flags, wait=False)
+            return old

@@ -1,0 +1,125 @@
+"""Plays a script: terminations from this thread, and one fault at a time from another."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import datetime
+
+from lab.chaos import scale
+from lab.chaos.crew import Crew
+from lab.chaos.evidence import Evidence, Removal
+from lab.chaos.faults import Faults
+from lab.chaos.script import Episode, Termination
+from lab.chaos.stage import Stage
+from lab.site import Site
+
+TICK = 0.1
+# After a fault, time for a heartbeat to get through before the next one.
+BREATHER = 3.0
+
+
+class Stalled(Exception):
+    pass
+
+
+class Run:
+    def __init__(self, site: Site, at_once: int, say: Callable[[str], None]) -> None:
+        self.stalled_on: str | None = None
+        self._site = site
+        self._at_once = at_once
+        self._say = say
+        self.stage = Stage(site, at_once)
+        # Fewer slots than terminations, so that some queue.
+        self._crew = Crew(site, [*scale.WORKER_FLAGS, f"--max-drain-concurrency={max(2, at_once * 2 // 3)}"])
+        self._faults = Faults(site, self.stage, self._crew)
+        self._fault: Future[None] | None = None
+
+    def play(self, script: Sequence[Episode]) -> None:
+        with ThreadPoolExecutor(1, thread_name_prefix="lab-chaos") as background:
+            try:
+                for episode in script:
+                    self._play(episode, background)
+                self._wait_for_calm()
+                self._wait(lambda: not (self.stage.under_way() or self.stage.open_hooks()), "the last hooks")
+            except Stalled as stalled:
+                self.stalled_on = str(stalled)
+            finally:
+                self._faults.called_off.set()
+
+    def evidence(self) -> Evidence:
+        site = self._site
+        site.cloud.settle()
+        return Evidence(
+            machines=list(self.stage.machines.values()),
+            pods=site.records(),
+            removals=_removals(site),
+            calls=[call for call in list(site.cloud.calls) if call.access_key == site.access_key],
+            disturbances=self._faults.history,
+            errors=[(w.log.name, str(line)) for w in site.started_workers for line in w.errors()],
+            exits=self._crew.bad_exits,
+        )
+
+    def _play(self, episode: Episode, background: ThreadPoolExecutor) -> None:
+        # The last one is kept back until the previous fault is over, for the next to find it under way.
+        for plan in episode.before[:-1]:
+            self._wait(lambda: len(self.stage.under_way()) < self._at_once, "a termination to end")
+            self._start(plan)
+        self._wait_for_calm()
+        for plan in episode.before[-1:]:
+            self._start(plan)
+        self._pause(episode.fault.delay)
+        begun = threading.Event()
+        self._fault = fault = background.submit(self._faults.inflict, episode.fault, begun.set)
+        self._wait(lambda: begun.is_set() or fault.done(), "the fault to begin")
+        lasting = f" for {episode.fault.seconds:.0f} s" if episode.fault.seconds else ""
+        under_way = len(self.stage.under_way())
+        self._say(
+            f"{len(self.stage.doomed) - under_way} done, {under_way} under way: {episode.fault.kind}{lasting}"
+        )
+        for plan in episode.during:
+            self._start(plan)
+
+    def _start(self, plan: Termination) -> None:
+        self._wait(lambda: self.stage.victim(plan), f"an instance of {plan.group} to be in service")
+        if victim := self.stage.victim(plan):
+            self.stage.doom(victim, plan)
+
+    def _wait_for_calm(self) -> None:
+        if fault := self._fault:
+            self._wait(fault.done, "the fault to end")
+            fault.result()
+        self._wait(self._crew.is_whole, "every worker to be ready")
+        if self._faults.history:
+            self._pause(self._faults.history[-1].ended + BREATHER - time.time())
+
+    def _pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._wait(lambda: time.monotonic() >= end, "a pause")
+
+    def _wait(self, condition: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + scale.STALL
+        while True:
+            self.stage.tend()
+            self._crew.tend()
+            if condition():
+                return
+            if time.monotonic() > deadline:
+                raise Stalled(f"waited {scale.STALL} s for {what}")
+            time.sleep(TICK)
+
+
+def _removals(site: Site) -> list[Removal]:
+    removals = []
+    for event in site.lab.audit_events():
+        target, status = event.get("objectRef", {}), event.get("responseStatus", {}).get("code")
+        is_removal = event["verb"] == "delete" or target.get("subresource") == "eviction"
+        if (
+            status
+            and is_removal
+            and target.get("resource") == "pods"
+            and site.name in event["user"]["username"]
+        ):
+            arrived = datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp()
+            removals.append(Removal(arrived, target["name"], event["verb"] == "delete", status))
+    return removals

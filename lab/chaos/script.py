@@ -1,0 +1,116 @@
+"""What a seed means: the terminations, and the faults among them. Nothing here touches a server.
+
+Faults are placed by the count of terminations, not by the clock, so each finds work under way on any machine.
+They come one after another, because the promises do not cover every pair.
+"""
+
+import math
+import random
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from lab.chaos.scale import HOOK_TIMEOUT, LONGEST_TEMPORAL_OUTAGE, PATIENCE
+
+# The least and the most seconds that each kind lasts.
+DURATIONS: dict[str, tuple[float, float]] = {
+    "sigterm": (0, 0),
+    "sigkill": (0, 0),
+    "sigstop": (4, HOOK_TIMEOUT),
+    "temporal-cut": (1.5 * HOOK_TIMEOUT, 2 * HOOK_TIMEOUT),
+    "temporal-hung": (1.5 * HOOK_TIMEOUT, 2 * HOOK_TIMEOUT),
+    "kubernetes-cut": (1.5 * PATIENCE, 3 * PATIENCE),
+    "kubernetes-hung": (1.5 * PATIENCE, 3 * PATIENCE),
+    # Nobody can heartbeat without AWS, so these stay well under the hook timeout.
+    "aws-down": (2, HOOK_TIMEOUT / 4),
+    "aws-hung": (2, HOOK_TIMEOUT / 4),
+    "aws-throttling": (3, HOOK_TIMEOUT / 3),
+    "aws-losing-replies": (3, HOOK_TIMEOUT / 4),
+    "slots-terminated": (0, 0),
+    "run-terminated": (0, 0),
+    "spot-notice": (0, 0),
+}
+KINDS = tuple(DURATIONS)
+LONG_OUTAGES = ("temporal-cut", "temporal-hung", "kubernetes-cut", "kubernetes-hung")
+# A long outage stops all work, so it comes less often.
+TERMINATIONS_PER_LONG_OUTAGE = 400
+TERMINATIONS_PER_OTHER_FAULT = 60
+
+BALANCED, SHARED, UNANNOUNCED = GROUPS = ("balanced", "shared", "unannounced")
+
+
+@dataclass(frozen=True)
+class Termination:
+    group: str
+    pick: float  # Chooses among the instances that are in service by then.
+    copies: int = 1  # Of its message. At 0 it is lost.
+    spot: bool = False
+    stuck_pod: bool = False  # One whose budget never allows an eviction.
+    volume_lingers: float | None = None  # Seconds for which an attachment outlives its pod.
+    only_replica: bool = False  # Prefer the node of the group's one-replica Deployment.
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    seconds: float
+    delay: float  # After the termination before it, so that faults meet runs at every step.
+    pick: float  # Chooses the worker or the run.
+
+
+@dataclass
+class Episode:
+    fault: Fault
+    before: list[Termination] = field(default_factory=list)
+    during: list[Termination] = field(default_factory=list)
+
+
+class TooFewTerminations(ValueError):
+    pass
+
+
+def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -> list[Episode]:
+    dice = random.Random(seed)
+    episodes = [
+        _episode(dice, kind) for kind in KINDS if kind in kinds for _ in range(_times(kind, terminations))
+    ]
+    dice.shuffle(episodes)
+    if outage := next((each for each in episodes if each.fault.kind.startswith("temporal")), None):
+        # The reclaim comes before Temporal is back, so only the lifeline can have drained the node.
+        outage.fault = replace(outage.fault, seconds=LONGEST_TEMPORAL_OUTAGE)
+        outage.during.append(_termination(dice, spot=True))
+    needed = sum(len(each.before) + len(each.during) for each in episodes)
+    if terminations < needed:
+        raise TooFewTerminations(f"these faults need at least {needed} terminations")
+    for _ in range(terminations - needed):
+        dice.choice(episodes).before.insert(0, _termination(dice))
+    return episodes
+
+
+def _times(kind: str, terminations: int) -> int:
+    spacing = TERMINATIONS_PER_LONG_OUTAGE if kind in LONG_OUTAGES else TERMINATIONS_PER_OTHER_FAULT
+    return math.ceil(terminations / spacing)
+
+
+def _episode(dice: random.Random, kind: str) -> Episode:
+    episode = Episode(Fault(kind, dice.uniform(*DURATIONS[kind]), dice.uniform(0, 3), dice.random()))
+    if kind == "spot-notice":
+        episode.during.append(_termination(dice, spot=True))
+    elif kind in LONG_OUTAGES:  # One is waiting on a budget when it begins, and one arrives in it.
+        episode.before.append(replace(_termination(dice, announced=True), stuck_pod=True))
+        episode.during.append(_termination(dice, announced=True))
+    else:
+        episode.before.append(_termination(dice, announced=True))
+    return episode
+
+
+def _termination(dice: random.Random, spot: bool = False, announced: bool = False) -> Termination:
+    group = dice.choice([BALANCED, SHARED] if spot or announced else GROUPS)
+    return Termination(
+        group,
+        pick=dice.random(),
+        copies=dice.choice([0, 0, 1] if group == UNANNOUNCED else [1, 1, 2, 3]),
+        spot=spot,
+        stuck_pod=dice.random() < (0.5 if spot else 0.06),
+        volume_lingers=dice.uniform(1, 4) if dice.random() < 0.2 else None,
+        only_replica=dice.random() < 0.15,
+    )

@@ -1,0 +1,149 @@
+"""The cluster that a chaos run wears down, and the controllers that the lab otherwise lacks.
+
+It boots replacements and detaches volumes itself, noting the time before each request, so that no worker
+can have learnt of either sooner than the evidence says.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+from lab.aws import Group, Instance
+from lab.chaos import scale
+from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, TERMINATE_HOOK, Machine
+from lab.chaos.script import BALANCED, GROUPS, SHARED, UNANNOUNCED, Termination
+from lab.kubelets import PodRecord
+from lab.site import Site
+
+ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+PORTS = (80, 443)
+# Seconds from an instance's launch to its Node, and from there to Ready.
+BOOT, WARM_UP = 0.5, 1.5
+# A group keeps this many in service, so that pods and traffic have somewhere to go.
+RESERVE = 2
+FOREIGN_HOOK_TIMEOUT = 8
+
+Chore = Callable[[], bool]  # Tried again until it returns True.
+
+
+class Stage:
+    def __init__(self, site: Site, at_once: int) -> None:
+        self.machines: dict[str, Machine] = {}
+        self.doomed: list[Machine] = []
+        self._site = site
+        self._chores: list[Chore] = []
+        self._target_group = site.cloud.create_target_group(site.name, delay=scale.DEREGISTRATION_DELAY)
+        size = math.ceil(at_once / 2) + RESERVE + 2
+        self.groups = {name: self._build_group(name, size) for name in GROUPS}
+        site.budget("stuck", min_available=1_000_000)
+        site.cloud.route_events(site.queue)
+
+    def tend(self) -> None:
+        for group in self.groups.values():
+            for instance in list(group.members.values()):
+                if instance.id not in self.machines:
+                    self._chores.append(partial(self._boot, instance, self._note(instance)))
+        chores, self._chores = self._chores, []
+        self._chores += [chore for chore in chores if not chore()]
+
+    def under_way(self) -> list[Machine]:
+        return [machine for machine in self.doomed if not _is_answered(machine, TERMINATE_HOOK)]
+
+    def open_hooks(self) -> int:
+        actions = (action for machine in self.machines.values() for action in machine.actions)
+        return sum(action.ended is None and action.hook_name in OUR_HOOKS for action in actions)
+
+    def victim(self, plan: Termination) -> Instance | None:
+        serving = [
+            instance
+            for instance in self.groups[plan.group].instances
+            if (machine := self.machines.get(instance.id)) and machine.ready and not machine.warned
+        ]
+        if len(serving) <= RESERVE:
+            return None
+        if plan.only_replica:
+            hosts = {pod.node for pod in self._site.records(f"{SURGE_LABEL}-{plan.group}") if not pod.deleted}
+            serving = [each for each in serving if self.machines[each.id].node in hosts] or serving
+        # The older half, because new nodes have few pods yet.
+        return serving[int(plan.pick * len(serving) / 2)]
+
+    def doom(self, instance: Instance, plan: Termination) -> None:
+        site, machine = self._site, self.machines[instance.id]
+        if plan.stuck_pod:
+            site.pod(f"stuck-{instance.id}", instance, stop=1, grace=scale.GRACE, labels={"app": "stuck"})
+        if plan.volume_lingers:
+            self._attach(instance, machine, plan.volume_lingers)
+        self.doomed.append(machine)
+        if plan.spot:
+            machine.warned = time.time()
+            machine.reclaimed = site.cloud.spot_notice(instance.id, seconds_left=scale.SPOT_WARNING)
+        else:
+            site.cloud.terminate(instance.id, replace=True, notify=plan.copies > 0, copies=plan.copies)
+
+    def _build_group(self, name: str, size: int) -> Group:
+        site = self._site
+        timeout = scale.UNANNOUNCED_HOOK_TIMEOUT if name == UNANNOUNCED else scale.HOOK_TIMEOUT
+        group = site.group(size, hook=False, name=name)
+        hook = partial(site.cloud.put_hook, name, target=site.queue.arn, global_timeout=scale.GLOBAL_TIMEOUT)
+        hook(TERMINATE_HOOK, heartbeat_timeout=timeout)
+        hook(LAUNCH_HOOK, transition="launch", heartbeat_timeout=scale.HOOK_TIMEOUT)
+        if name == SHARED:  # Its owner never answers, and EventBridge brings it to our queue.
+            hook(
+                "another-team", target=None, heartbeat_timeout=FOREIGN_HOOK_TIMEOUT, default_result="CONTINUE"
+            )
+        for instance in group.instances:
+            self._serve(instance, self._note(instance))
+        group.join = False
+        site.lab.kubelets.never_ready.add(name)
+
+        deploy = partial(site.deployment, group=group, grace=scale.GRACE)
+        deploy(f"web-{name}", size, start=0.5, stop=0.5)
+        site.budget(f"web-{name}", max_unavailable="25%")
+        deploy(f"slow-{name}", size // 2, stop=3)
+        deploy(f"{SURGE_LABEL}-{name}", 1, start=1, annotations={"lifecycle-manager/surge": "true"})
+        return group
+
+    def _note(self, instance: Instance) -> Machine:
+        self.machines[instance.id] = Machine(instance.id, self._site.node_name(instance), instance.actions)
+        return self.machines[instance.id]
+
+    def _boot(self, instance: Instance, machine: Machine) -> bool:
+        if time.time() < instance.launched + BOOT:
+            return False
+        self._site.lab.kubelets.join(instance)
+        self._chores.append(partial(self._warm_up, instance, machine, time.time() + WARM_UP))
+        return True
+
+    def _warm_up(self, instance: Instance, machine: Machine, due: float) -> bool:
+        if time.time() < due:
+            return False
+        if not instance.is_dead:
+            self._serve(instance, machine)
+            self._site.lab.kubelets.revive(machine.node)
+        return True
+
+    def _serve(self, instance: Instance, machine: Machine) -> None:
+        machine.ready = time.time()
+        for port in PORTS if instance.group == BALANCED else ():
+            self._site.cloud.register(self._target_group, instance.id, port)
+            machine.targets.append((self._target_group, port))
+
+    def _attach(self, instance: Instance, machine: Machine, lingers: float) -> None:
+        site, name = self._site, f"data-{instance.id}"
+        spec = {"attacher": "lab", "nodeName": machine.node, "source": {"persistentVolumeName": name}}
+        site.kube.create(ATTACHMENTS, {"metadata": {"name": name}, "spec": spec})
+        machine.volumes[name] = None
+        uid = site.pod(name, instance, stop=1, grace=scale.GRACE)["metadata"]["uid"]
+        self._chores.append(partial(self._detach, machine, site.lab.kubelets.history[uid], lingers))
+
+    def _detach(self, machine: Machine, pod: PodRecord, lingers: float) -> bool:
+        if time.time() < (pod.stopped or math.inf) + lingers:
+            return False
+        machine.volumes[pod.name] = time.time()
+        self._site.kube.delete(f"{ATTACHMENTS}/{pod.name}")
+        return True
+
+
+def _is_answered(machine: Machine, hook: str) -> bool:
+    return any(action.hook_name == hook and action.ended for action in machine.actions)

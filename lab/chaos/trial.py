@@ -1,0 +1,75 @@
+"""One seed from start to end: play it, judge it, and keep what explains a failure."""
+
+import json
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from temporalio.client import WorkflowFailureError
+from temporalio.service import RPCError
+
+from lab.chaos.checker import Violation, check
+from lab.chaos.evidence import Evidence
+from lab.chaos.report import Report, count_exercised, count_faults
+from lab.chaos.run import Run
+from lab.chaos.script import Episode
+from lab.chaos.takeovers import Takeovers
+from lab.lab import Lab
+from lab.site import Site
+from lab.site.runs import workflow_id
+
+Say = Callable[[str], None]
+
+# Runs delete their Nodes after the last hook has been completed.
+LAST_STEPS = 30
+MOST_HISTORIES_KEPT = 20
+
+
+def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say: Say) -> Report:
+    with lab.site("chaos") as site:
+        run = Run(site, at_once, say)
+        began = time.time()
+        run.play(script)
+        seconds = round(time.time() - began, 1)
+        deadline = time.time() + LAST_STEPS
+        results = Counter(_result(site, machine.id, deadline) for machine in run.stage.doomed)
+        seen = run.evidence()
+        violations = check(seen)
+        if run.stalled_on:
+            violations.append(Violation("stalled", "the run", run.stalled_on))
+        logs = str(_keep(site, seed, seen, violations)) if violations else None
+        counts = dict(results.most_common()), count_faults(seen), count_exercised(seen)
+        return Report(seed, seconds, len(run.stage.doomed), *counts, violations, logs)
+
+
+def time_takeovers(lab: Lab, seed: int, rounds: int, say: Say) -> dict[str, list[float]]:
+    with ExitStack() as proxies, lab.site("takeovers", direct=True) as site:
+        return Takeovers(site, proxies).measure(rounds, seed, say)
+
+
+def _result(site: Site, instance_id: str, deadline: float) -> str:
+    handle = site.client.get_workflow_handle(workflow_id(instance_id))
+    try:
+        return str(site.run(handle.result(), max(1, deadline - time.time()))["result"])
+    except WorkflowFailureError:
+        return "run terminated"
+    except (TimeoutError, RPCError):
+        return "unfinished"
+
+
+def _keep(site: Site, seed: int, seen: Evidence, violations: list[Violation]) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix=f"lifecycle-chaos-{seed}-"))
+    for worker in site.started_workers:
+        shutil.copy(worker.log, folder)
+    (folder / "evidence.json").write_text(json.dumps(asdict(seen), default=str))
+    instances = [each.subject for each in violations if each.subject.startswith("i-")]
+    for instance_id in list(dict.fromkeys(instances))[:MOST_HISTORIES_KEPT]:
+        for name in (f"terminate-{instance_id}", f"launch-{instance_id}"):
+            if site.describe(name):
+                (folder / f"{name}.json").write_text(site.history(name).to_json())
+    return folder

@@ -1,0 +1,53 @@
+"""How a command gets its lab. It is imported late, because the `lab` extra may not be installed."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+from rich.console import Console
+
+from lab.errors import LabError
+
+if TYPE_CHECKING:
+    from lab.lab import Lab
+
+EXTRA = ("cryptography", "flask", "flask_cors", "moto", "rattler")
+ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+binaries_option = click.option(
+    "--bin",
+    "binaries",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    envvar="LIFECYCLE_LAB_BIN",
+    show_envvar=True,
+    help="A folder of your own temporal, etcd and kube-* programs. By default the lab installs them.",
+)
+
+
+@contextmanager
+def running_lab(console: Console, binaries: Path | None, audit: bool = False) -> Iterator["Lab"]:
+    if not all(map(find_spec, EXTRA)):
+        raise click.ClickException(
+            "The lab needs the `lab` extra. Install it from a checkout with: pip install '.[lab]'"
+        )
+    for ending in ENDINGS:
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, _interrupt)
+    console.print("Starting Temporal and Kubernetes (real), and kubelets and AWS (simulated)...")
+    from lab.lab import Lab
+
+    try:
+        with Lab(audit, binaries) as lab:
+            yield lab
+    except (LabError, TimeoutError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _interrupt(*_: object) -> NoReturn:
+    for ending in ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)  # A second Ctrl-C would cut the clean-up short.
+    raise KeyboardInterrupt
