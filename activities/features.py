@@ -6,6 +6,7 @@ import structlog
 from prometheus_client import Gauge
 
 from activities.errors import Denied
+from activities.grants import FEATURES
 
 log = structlog.get_logger()
 
@@ -18,9 +19,9 @@ _DISABLED = Gauge(
 
 
 class Feature:
-    def __init__(self, name: str, without_it: str) -> None:
+    def __init__(self, name: str, without_it: str | None = None) -> None:
         self.name = name
-        self.without_it = without_it
+        self.without_it = without_it or FEATURES[name].without_it
         self._denied_at: float | None = None
         _DISABLED.labels(name).set(0)
 

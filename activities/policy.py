@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from activities.declared import DeclaredHook
+from activities.declared import DeclaredHooks
 from activities.values import Duration, Value
 
 _LABEL = r"[\w./-]+=[\w.-]*"
@@ -96,7 +96,7 @@ class GroupRule(Policy):
 
     name: str | None = Field(None, min_length=1)
     tags: dict[str, str] = {}
-    lifecycle_hooks: tuple[DeclaredHook, ...] = ()
+    lifecycle_hooks: DeclaredHooks = ()
 
     def matches(self, group: str, tags: Mapping[str, str]) -> bool:
         named = self.name is None or fnmatchcase(group, self.name)

@@ -41,11 +41,9 @@ class SweepActivities:
         self._hooks = hooks
         self._identifier = identifier
         self._runs = runs
-        self._sweeping = Feature("sweep", "an instance whose message is lost waits for its hook's timeout")
-        self._dating = Feature("read-scaling-activities", "a swept hook's ceiling is counted from the sweep")
-        self._tracing = Feature(
-            "read-subscriptions", "the sweep knows hooks routed by SNS only by their name"
-        )
+        self._sweeping = Feature("sweep")
+        self._dating = Feature("read-scaling-activities")
+        self._tracing = Feature("read-subscriptions")
 
     @activity.defn
     async def sweep(self, _: None) -> list[str]:

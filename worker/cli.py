@@ -6,6 +6,9 @@ import click
 
 from activities.errors import Misconfigured, Unavailable
 from activities.values import plain
+from worker.commands.doctor import doctor
+from worker.commands.enroll import enroll, unenroll
+from worker.commands.hooks import hooks
 from worker.options import with_settings
 from worker.settings import Settings
 
@@ -35,6 +38,10 @@ def version() -> None:
     from importlib.metadata import version
 
     click.echo(f"lifecycle-manager {version('lifecycle-manager')}")
+
+
+for command in (doctor, enroll, hooks, unenroll):
+    cli.add_command(command)
 
 
 def main() -> None:

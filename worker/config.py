@@ -20,6 +20,15 @@ ENV_PREFIX = "LIFECYCLE_MANAGER_"
 LARGEST_FILE = 1024 * 1024
 # Aliases let a small file stand for a huge document.
 MOST_VALUES = 50_000
+MERGE_KEY = "tag:yaml.org,2002:merge"
+# Pydantic names Python's types, which the file's author does not see.
+_SHAPES = {
+    "tuple_type": "give a list, with `- ` before each item",
+    "dict_type": "give `key: value` lines",
+    "model_type": "give `key: value` lines",
+    "string_type": "give one piece of text, in quotes if it holds `{`, `[` or `: `",
+    "bool_parsing": "give true or false",
+}
 
 
 def flag_of(field: str) -> str:
@@ -27,7 +36,7 @@ def flag_of(field: str) -> str:
 
 
 def key_of(field: str) -> str:
-    return re.sub(r"_(.)", lambda letter: letter[1].upper(), field)
+    return re.sub(r"_(arn$|.)", lambda word: word[1].upper(), field)
 
 
 def load(model: type[M], given: Mapping[str, object], file: str | None) -> M:
@@ -51,7 +60,9 @@ def load(model: type[M], given: Mapping[str, object], file: str | None) -> M:
 
 
 def _explain(problem: ErrorDetails) -> str:
-    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return f"{key_of(str(problem['loc'][-1]))} is required"
+    message = _SHAPES.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
     if isinstance(problem["input"], dict | list):
         return message
     return f"{plain(repr(problem['input']), 80)} is not valid: {message[0].lower()}{message[1:]}"
@@ -61,6 +72,7 @@ class _Document:
     def __init__(self, path: str) -> None:
         self._path = path
         self._places: dict[Place, str] = {}
+        self._values = 0
 
     def read(self, model: type[BaseModel]) -> dict[str, Any]:
         try:
@@ -68,10 +80,15 @@ class _Document:
                 data = file.read(LARGEST_FILE + 1)
             if len(data) > LARGEST_FILE:
                 raise Misconfigured(f"{self._path} is larger than 1 MiB; is it the right file?")
-            self._loader = yaml.SafeLoader(data)
-            root = self._loader.get_single_node()
-            if root is None or root.tag.endswith(":null"):
+            # A `---` at either end makes an empty document.
+            roots = [node for node in yaml.compose_all(data, yaml.SafeLoader) if not _is_null(node)]
+            if not roots:
                 return {}
+            root, *more = roots
+            if more:
+                raise Misconfigured(
+                    f"{self._line(more[0])}: a second document begins; remove the `---` above"
+                )
             if not isinstance(root, yaml.MappingNode):
                 raise Misconfigured(f"{self._path} must hold settings as `key: value` lines")
             values: dict[str, Any] = self._convert(root, model, (), "")
@@ -91,31 +108,53 @@ class _Document:
 
     def _convert(self, node: yaml.Node, model: type[BaseModel] | None, place: Place, spelt: str) -> Any:
         """Scalars stay text for the model to read, so that a tag value of `true` or `007` is kept as written."""
-        self._places[place] = f"{self._path}, line {node.start_mark.line + 1}" + f", {spelt}" * bool(spelt)
-        if len(self._places) > MOST_VALUES:
-            raise Misconfigured(f"{self._path} holds more than {MOST_VALUES} values; is it the right file?")
+        self._places[place] = self._line(node) + f", {plain(spelt)}" * bool(spelt)
+        self._count()
         if isinstance(node, yaml.SequenceNode):
             return [
                 self._convert(item, model, (*place, i), f"{spelt}[{i}]") for i, item in enumerate(node.value)
             ]
         if not isinstance(node, yaml.MappingNode):
             return node.value
-        written = [key for key, _ in node.value]
-        self._loader.flatten_mapping(node)
-        values, own = {}, set()
-        for key, value in node.value:
-            where = f"{self._path}, line {key.start_mark.line + 1}"
-            if not isinstance(key, yaml.ScalarNode):
-                raise Misconfigured(f"{where}: a key must be plain text")
-            name = _field_named(key.value, model, where) if model else key.value
-            if name in own:
-                raise Misconfigured(f"{where}: {plain(key.value, 80)} is given twice; remove one")
-            if key in written:
-                own.add(name)
-            if model is None or not value.tag.endswith(":null"):  # A key with no value sets nothing.
+        values = {}
+        for name, (key, value) in self._entries(node, model).items():
+            if model is None or not _is_null(value):  # A key with no value sets nothing.
                 inner = _model_in(model.model_fields[name].annotation) if model else None
-                values[name] = self._convert(value, inner, (*place, name), f"{spelt}.{key.value}".lstrip("."))
+                values[name] = self._convert(value, inner, (*place, name), f"{spelt}.{key}".lstrip("."))
         return values
+
+    def _entries(self, node: yaml.Node, model: type[BaseModel] | None) -> dict[str, tuple[str, yaml.Node]]:
+        """Each key as it is spelt, with its value. PyYAML's own merging has no limit, and edits shared nodes."""
+        if not isinstance(node, yaml.MappingNode):
+            raise Misconfigured(f"{self._line(node)}: `<<` takes `key: value` lines, or a list of them")
+        own: dict[str, tuple[str, yaml.Node]] = {}
+        merged: dict[str, tuple[str, yaml.Node]] = {}
+        for key, value in node.value:
+            self._count()
+            if key.tag == MERGE_KEY:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._count()
+                    merged = self._entries(source, model) | merged
+                continue
+            if not isinstance(key, yaml.ScalarNode):
+                raise Misconfigured(f"{self._line(key)}: a key must be plain text")
+            name = _field_named(key.value, model, self._line(key)) if model else key.value
+            if name in own:
+                raise Misconfigured(f"{self._line(key)}: {plain(key.value, 80)} is given twice; remove one")
+            own[name] = key.value, value
+        return merged | own
+
+    def _count(self) -> None:
+        self._values += 1
+        if self._values > MOST_VALUES:
+            raise Misconfigured(f"{self._path} holds more than {MOST_VALUES} values; is it the right file?")
+
+    def _line(self, node: yaml.Node) -> str:
+        return f"{self._path}, line {node.start_mark.line + 1}"
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag.endswith(":null")
 
 
 def _field_named(key: str, model: type[BaseModel], where: str) -> str:

@@ -11,11 +11,11 @@ from worker.settings import Settings
 from workflows.names import Names
 
 
-def open_aws(settings: Settings) -> Aws:
+def open_aws(settings: Settings, kind: type[Aws] = Aws) -> Aws:
     try:
         # Unlike the other AWS SDKs, boto3 reads only AWS_DEFAULT_REGION.
         region = settings.region or os.environ.get("AWS_REGION") or None
-        aws = Aws(region, reread_expired_credentials=settings.refresh_expired_credentials)
+        aws = kind(region, reread_expired_credentials=settings.refresh_expired_credentials)
         if not aws.region:
             raise Misconfigured("no AWS region; pass --region, or set AWS_REGION")
         if not aws.has_credentials():

@@ -14,12 +14,13 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from activities.execution import HEARTBEATS_PER_TIMEOUT, Supervision
 from activities.uptime import Uptime
 from worker.logs import CORE_LOGGER
+from workflows.hook_sync import HookSync
 from workflows.names import waits_queue
 from workflows.slots import DrainSlots
 from workflows.sweep import Sweep
 from workflows.termination import Termination
 
-WORKFLOWS = (Termination, DrainSlots, Sweep)
+WORKFLOWS = (Termination, DrainSlots, Sweep, HookSync)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
 # Each open poll of a frozen worker swallows a task for one takeover time, so there are few.

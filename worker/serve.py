@@ -14,6 +14,7 @@ from activities.aws.hooks import Hooks
 from activities.aws.instances import Instances
 from activities.aws.queue import Queue, find_queue
 from activities.errors import Unavailable
+from activities.hooks.sync import HookSyncActivities
 from activities.kube.api import KubeApi
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
@@ -32,7 +33,7 @@ from worker.namespace import enter_namespace, keep_up
 from worker.runner import Runner, activities_of, make_runtime
 from worker.settings import Settings
 from worker.temporal import Connector, Temporal
-from workflows.contract import SWEEP
+from workflows.contract import HOOK_SYNC, SWEEP
 
 log = structlog.get_logger()
 
@@ -80,16 +81,18 @@ class Process:
         lifeline = Lifeline(temporal, steps, queue.name)
         intake = Intake(aws, queue, steps.identifier.scope, cluster, lifeline, settings.polling_interval)
         sweep = SweepActivities(aws, queue, steps.hooks, steps.identifier, temporal)
+        hook_sync = HookSyncActivities(aws, queue, settings.groups)
+        schedules = {SWEEP: settings.sweep_interval, HOOK_SYNC: settings.hook_sync_interval}
 
         async def work() -> None:
             client = await enter_namespace(self._connector, temporal.names, make_runtime())
-            activities = activities_of(steps, sweep, SlotActivities())
+            activities = activities_of(steps, sweep, hook_sync, SlotActivities())
             self._runner = Runner(
                 client, temporal.names.task_queue, activities, uptime, settings.takeover_time
             )
             self._working = asyncio.create_task(self._runner.run())
             temporal.use(client)
-            await first_of(keep_up(temporal, {SWEEP: settings.sweep_interval}), _shielded(self._working))
+            await first_of(keep_up(temporal, schedules), _shielded(self._working))
 
         async def announce() -> None:
             await aws.prepare("autoscaling", "ec2", *(["elb", "elbv2"] if settings.with_deregister else []))

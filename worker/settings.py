@@ -30,6 +30,12 @@ Address = Annotated[str, AfterValidator(_address)]
 class GroupSettings(GroupRule):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
+    @model_validator(mode="after")
+    def _chooses_groups(self) -> Self:
+        if not self.name and not self.tags and any(hook.is_managed for hook in self.lifecycle_hooks):
+            raise ValueError('its hooks would go on every group of the account; add name or tags, or name: "*"')
+        return self
+
 
 class Settings(Policy):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)

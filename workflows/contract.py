@@ -10,6 +10,7 @@ from activities.values import Instant, Value
 TERMINATION = "Terminate"
 SLOTS = "DrainSlots"
 SWEEP = "Sweep"
+HOOK_SYNC = "HookSync"
 STATUS_QUERY = "status"
 NOTICE_SIGNAL = "notice"
 

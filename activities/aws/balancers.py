@@ -51,8 +51,8 @@ class Balancers:
         self._listings = SharedReads(self._list, keep=3600)
         self._targets = SharedReads(self._describe_targets, keep=3600)
         self._delays = SharedReads(self._describe_delay, keep=3600)
-        self._reading_tags = Feature("read-balancer-tags", "--deregister-tag is ignored and all are searched")
-        self._reading_delays = Feature("read-deregistration-delay", "draining targets are polled more often")
+        self._reading_tags = Feature("read-balancer-tags")
+        self._reading_delays = Feature("read-deregistration-delay")
 
     async def candidates(self, instance_id: str, policy: Policy, since: float) -> list[Balancer]:
         """The balancers that the instance may be in."""

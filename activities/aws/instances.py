@@ -39,7 +39,7 @@ class Instances:
         self._turn = asyncio.Lock()
         self._batches: set[asyncio.Task[None]] = set()
         self._group_tags = SharedReads(self._describe_tags, keep=3600)
-        self._reading_tags = Feature("read-group-tags", "groups are matched by the tags of their instances")
+        self._reading_tags = Feature("read-group-tags")
 
     async def describe(self, instance_id: str) -> Instance | None:
         """None if EC2 does not know it. Questions that arrive during one call share the next."""

@@ -25,16 +25,16 @@ def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
 class Cluster:
     def __init__(self, api: KubeApi) -> None:
         self.api = api
-        self.deleting_pods = Feature("delete-pods", "a blocked drain keeps evicting, then times out")
-        self.deleting_nodes = Feature("delete-nodes", "Nodes are left for the cloud controller to remove")
-        self.reading_claims = Feature("read-claims", "no volume is awaited on a node where a pod keeps one")
-        self._watching_pods = Feature("watch-pods", "a drain lists its node's pods every second")
+        self.deleting_pods = Feature("delete-pods")
+        self.deleting_nodes = Feature("delete-nodes")
+        self.reading_claims = Feature("read-claims")
+        self._watching_pods = Feature("watch-pods")
         self.nodes = Mirror(
             api,
             "/api/v1/nodes",
             parse_node,
             lambda node: node.instance_id,
-            watching=Feature("watch-nodes", "Nodes are listed every 30 s, and when one is missing"),
+            watching=Feature("watch-nodes"),
             poll_interval=30,
         )
         self.budgets = Mirror(
@@ -42,18 +42,18 @@ class Cluster:
             "/apis/policy/v1/poddisruptionbudgets",
             parse_budget,
             lambda budget: budget.namespace,
-            watching=Feature("watch-budgets", "a refused eviction is retried every 5 s"),
+            watching=Feature("watch-budgets"),
             poll_interval=30,
-            optional=Feature("read-budgets", "a refused eviction is retried every 5 s"),
+            optional=Feature("read-budgets"),
         )
         self.attachments = Mirror(
             api,
             "/apis/storage.k8s.io/v1/volumeattachments",
             _parse_attachment,
             lambda attachment: attachment.node,
-            watching=Feature("watch-volumes", "volume attachments are listed every 5 s"),
+            watching=Feature("watch-volumes"),
             poll_interval=5,
-            optional=Feature("read-volumes", "instances are released without waiting for volumes to detach"),
+            optional=Feature("read-volumes"),
         )
 
     async def run(self) -> None:

@@ -1,0 +1,80 @@
+"""The queue and the role that a hook needs. Each is made if it is missing, and otherwise only checked."""
+
+import json
+from contextlib import suppress
+
+from activities.aws.clients import Aws, AwsError, Reply, pages
+from activities.aws.queue import Queue, find_queue
+from activities.aws.routing import as_sequence
+from activities.errors import Misconfigured
+
+AUTO_SCALING = "autoscaling.amazonaws.com"
+_TRUST = {
+    "Version": "2012-10-17",
+    "Statement": [{"Effect": "Allow", "Principal": {"Service": AUTO_SCALING}, "Action": "sts:AssumeRole"}],
+}
+
+
+def notification_policy(queue_arn: str) -> str:
+    return f"arn:{queue_arn.split(':')[1]}:iam::aws:policy/service-role/AutoScalingNotificationAccessRole"
+
+
+async def ensure_queue(aws: Aws, name: str) -> tuple[Queue, bool]:
+    """The queue, and whether it is new."""
+    assert aws.region
+    try:
+        return await find_queue(aws, name), False
+    except Misconfigured as error:
+        cause = error.__cause__
+        if not isinstance(cause, AwsError) or "Exist" not in cause.code:
+            raise
+    reply = await aws.call("sqs", "create_queue", QueueName=name, Attributes={"SqsManagedSseEnabled": "true"})
+    return Queue(name=name, region=aws.region, url=reply["QueueUrl"]), True
+
+
+async def queue_attributes(aws: Aws, queue: Queue) -> Reply:
+    reply = await aws.call("sqs", "get_queue_attributes", QueueUrl=queue.url, AttributeNames=["All"])
+    return dict(reply["Attributes"])
+
+
+async def find_role(aws: Aws, name: str) -> str | None:
+    """Its ARN. A role that is meant for something else is refused, since its trust is not ours to widen."""
+    try:
+        role = (await aws.call("iam", "get_role", RoleName=name))["Role"]
+    except AwsError as error:
+        if error.code == "NoSuchEntity":
+            return None
+        raise
+    if not any(map(_trusts_auto_scaling, as_sequence(role["AssumeRolePolicyDocument"].get("Statement")))):
+        raise Misconfigured(
+            f"the role {name} does not trust {AUTO_SCALING}; add that, or give another --notification-role-name"
+        )
+    return str(role["Arn"])
+
+
+async def create_role(aws: Aws, name: str) -> str:
+    try:
+        reply = await aws.call(
+            "iam", "create_role", RoleName=name, AssumeRolePolicyDocument=json.dumps(_TRUST)
+        )
+    except AwsError as error:
+        if error.code == "EntityAlreadyExists" and (arn := await find_role(aws, name)):  # A reply was lost.
+            return arn
+        raise
+    return str(reply["Role"]["Arn"])
+
+
+async def attach_policy(aws: Aws, role: str, policy: str) -> bool:
+    """Whether it had to be attached."""
+    with suppress(AwsError):  # A role that has just been made may not be listed yet.
+        listing = pages(aws.call, "iam", "list_attached_role_policies", token=("Marker",) * 2, RoleName=role)
+        if policy in [each["PolicyArn"] async for page in listing for each in page["AttachedPolicies"]]:
+            return False
+    await aws.call("iam", "attach_role_policy", RoleName=role, PolicyArn=policy)
+    return True
+
+
+def _trusts_auto_scaling(statement: object) -> bool:
+    if not isinstance(statement, dict) or not isinstance(principal := statement.get("Principal"), dict):
+        return False
+    return statement.get("Effect") == "Allow" and AUTO_SCALING in as_sequence(principal.get("Service"))

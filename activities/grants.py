@@ -1,0 +1,93 @@
+"""The permissions that a worker uses, and what is lost without each. Workers and `doctor` both read this.
+
+A Kubernetes permission is `VERB on RESOURCE[.GROUP][/SUBRESOURCE][ in NAMESPACE]`; an AWS one is its IAM action.
+"""
+
+from typing import NamedTuple
+
+_ELB = "elasticloadbalancing"
+
+MAIN_JOB = (
+    "get on nodes",
+    "list on nodes",
+    "patch on nodes",
+    "list on pods",
+    "create on pods/eviction",
+    "sqs:GetQueueUrl",
+    "sqs:ReceiveMessage",
+    "sqs:DeleteMessage",
+    "autoscaling:DescribeLifecycleHooks",
+    "autoscaling:RecordLifecycleActionHeartbeat",
+    "autoscaling:CompleteLifecycleAction",
+    "ec2:DescribeInstances",
+)
+BALANCERS = {
+    "classic-elb": (
+        f"{_ELB}:DescribeLoadBalancers",
+        f"{_ELB}:DescribeInstanceHealth",
+        f"{_ELB}:DeregisterInstancesFromLoadBalancer",
+    ),
+    "target-group": (
+        f"{_ELB}:DescribeTargetGroups",
+        f"{_ELB}:DescribeTargetHealth",
+        f"{_ELB}:DeregisterTargets",
+    ),
+}
+
+
+class Extra(NamedTuple):
+    without_it: str
+    needs: tuple[str, ...]
+
+
+def _extra(without_it: str, *needs: str) -> Extra:
+    return Extra(without_it, needs)
+
+
+FEATURES = {
+    "delete-pods": _extra("a blocked drain keeps evicting, then times out", "delete on pods"),
+    "delete-nodes": _extra("Nodes are left for the cloud controller to remove", "delete on nodes"),
+    "watch-pods": _extra("a drain lists its node's pods every second", "watch on pods"),
+    "watch-nodes": _extra("Nodes are listed every 30 s, and when one is missing", "watch on nodes"),
+    "read-budgets": _extra("a refused eviction is retried every 5 s", "list on poddisruptionbudgets.policy"),
+    "watch-budgets": _extra(
+        "a refused eviction is retried every 5 s", "watch on poddisruptionbudgets.policy"
+    ),
+    "read-claims": _extra(
+        "no volume is awaited on a node where a pod keeps one", "get on persistentvolumeclaims"
+    ),
+    "read-volumes": _extra(
+        "instances are released without waiting for volumes to detach",
+        "list on volumeattachments.storage.k8s.io",
+    ),
+    "watch-volumes": _extra(
+        "volume attachments are listed every 5 s", "watch on volumeattachments.storage.k8s.io"
+    ),
+    "read-group-tags": _extra(
+        "groups are matched by the tags of their instances", "autoscaling:DescribeTags"
+    ),
+    "read-balancer-tags": _extra("--deregister-tag is ignored and all are searched", f"{_ELB}:DescribeTags"),
+    "read-deregistration-delay": _extra(
+        "draining targets are polled more often", f"{_ELB}:DescribeTargetGroupAttributes"
+    ),
+    "sweep": _extra(
+        "an instance whose message is lost waits for its hook's timeout",
+        "autoscaling:DescribeAutoScalingInstances",
+    ),
+    "read-scaling-activities": _extra(
+        "a swept hook's ceiling is counted from the sweep", "autoscaling:DescribeScalingActivities"
+    ),
+    "read-subscriptions": _extra(
+        "the sweep knows hooks routed by SNS only by their name", "sns:ListSubscriptionsByTopic"
+    ),
+    "sync-hooks": _extra(
+        "declared hooks change only on `hooks apply`",
+        "autoscaling:DescribeAutoScalingGroups",
+        "autoscaling:DescribeWarmPool",
+        "autoscaling:PutLifecycleHook",
+        "autoscaling:DeleteLifecycleHook",
+        "autoscaling:CreateOrUpdateTags",
+        "autoscaling:DeleteTags",
+        "sqs:ListQueueTags",
+    ),
+}

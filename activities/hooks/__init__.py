@@ -1,0 +1,1 @@
+"""The hooks' own definitions: making, mending and removing them. Answering them is `activities.aws.hooks`."""

@@ -1,0 +1,146 @@
+"""Reads Auto Scaling groups with their hooks, and makes the single calls that change them."""
+
+from collections.abc import Callable
+
+from activities.aws.clients import Aws, AwsError, Reply, pages
+from activities.aws.hooks import LAUNCHING, TERMINATING
+from activities.declared import DeclaredHook
+from activities.hooks.marks import Mark, marks_in
+from activities.values import Value
+
+# An instance counts from the state before the wait, which it can leave at any moment. One that enters a warm
+# pool may be either new or scaled in.
+_HELD_IN = {
+    LAUNCHING: {"Pending", "Pending:Wait", "Warmed:Pending", "Warmed:Pending:Wait"},
+    TERMINATING: {
+        *("Terminating", "Terminating:Wait"),
+        *("Warmed:Terminating", "Warmed:Terminating:Wait", "Warmed:Pending", "Warmed:Pending:Wait"),
+    },
+}
+
+
+class Spec(Value):
+    """A hook's settings, as AWS has them or as we want them."""
+
+    transition: str
+    target: str | None = None
+    role: str | None = None
+    heartbeat_timeout: int = 3600
+    default_result: str = "ABANDON"
+    metadata: str | None = None
+
+    @classmethod
+    def of(cls, hook: DeclaredHook) -> "Spec":
+        assert hook.lifecycle_transition
+        return cls(
+            transition=hook.lifecycle_transition,
+            target=hook.notification_target_arn,
+            role=hook.role_arn,
+            heartbeat_timeout=int(hook.heartbeat_timeout),
+            default_result=hook.default_result,
+            metadata=hook.notification_metadata,
+        )
+
+
+_PARAMETERS = {
+    "transition": "LifecycleTransition",
+    "target": "NotificationTargetARN",
+    "role": "RoleARN",
+    "heartbeat_timeout": "HeartbeatTimeout",
+    "default_result": "DefaultResult",
+    "metadata": "NotificationMetadata",
+}
+
+
+class Group(Value):
+    name: str
+    tags: dict[str, str] = {}
+    states: dict[str, str] = {}  # By instance id. Empty while there is no hook that could hold one.
+    hooks: dict[str, Spec] = {}
+
+    @property
+    def marks(self) -> list[Mark]:
+        return marks_in(self.tags)
+
+    def may_be_held_by(self, hook: str) -> list[str]:
+        """No Describe call says which hook an instance waits on, and a heartbeat is only for its owner."""
+        waits = _HELD_IN[self.hooks[hook].transition]
+        return sorted(instance for instance, state in self.states.items() if state in waits)
+
+
+class Groups:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    async def chosen(self, wanted: Callable[[Group], bool]) -> list[Group]:
+        """`wanted` sees only names and tags, which spares a call for each group of other clusters."""
+        listed = [item for item in await self._list() if wanted(_outline(item))]
+        return [group for item in listed if (group := await self._fill(item))]
+
+    async def named(self, name: str) -> Group | None:
+        listed = await self._list(AutoScalingGroupNames=[name])
+        return await self._fill(listed[0]) if listed else None
+
+    async def put_hook(self, group: Group, name: str, spec: Spec) -> None:
+        params = {_PARAMETERS[field]: value for field, value in spec.model_dump(exclude_none=True).items()}
+        if name in group.hooks and group.hooks[name].target:  # An update keeps what it does not mention.
+            params.setdefault("NotificationTargetARN", "")
+        await self._call(
+            "put_lifecycle_hook", AutoScalingGroupName=group.name, LifecycleHookName=name, **params
+        )
+
+    async def delete_hook(self, group: str, name: str) -> None:
+        try:
+            await self._call("delete_lifecycle_hook", AutoScalingGroupName=group, LifecycleHookName=name)
+        except AwsError as error:
+            if error.code != "ValidationError" or "no lifecycle hook found" not in error.message.lower():
+                raise
+
+    async def mark(self, group: str, mark: Mark) -> None:
+        await self._call("create_or_update_tags", Tags=[_tag(group, mark)])
+
+    async def unmark(self, group: str, mark: Mark) -> None:
+        await self._call("delete_tags", Tags=[_tag(group, mark)])
+
+    async def _call(self, method: str, **params: object) -> Reply:
+        return await self._aws.call("autoscaling", method, **params)
+
+    async def _list(self, **params: list[str]) -> list[Reply]:
+        return [
+            item
+            async for page in pages(self._call, "describe_auto_scaling_groups", **params)  # type: ignore[arg-type]
+            for item in page["AutoScalingGroups"]
+            if item.get("Status") != "Delete in progress"
+        ]
+
+    async def _fill(self, item: Reply) -> Group | None:
+        """None if the group has been deleted since it was listed."""
+        group, instances = _outline(item), list(item.get("Instances", ()))
+        try:
+            hooks = (await self._call("describe_lifecycle_hooks", AutoScalingGroupName=group.name))[
+                "LifecycleHooks"
+            ]
+            if hooks and item.get("WarmPoolConfiguration"):
+                async for page in pages(self._call, "describe_warm_pool", AutoScalingGroupName=group.name):
+                    instances += page.get("Instances", ())
+        except AwsError as error:
+            if error.code == "ValidationError":  # The name is the only argument.
+                return None
+            raise
+        states = {instance["InstanceId"]: instance["LifecycleState"] for instance in instances if hooks}
+        specs = {hook["LifecycleHookName"]: _spec(hook) for hook in hooks}
+        return group.model_copy(update={"states": states, "hooks": specs})
+
+
+def _outline(item: Reply) -> Group:
+    tags = {tag["Key"]: tag.get("Value", "") for tag in item.get("Tags", ())}
+    return Group(name=item["AutoScalingGroupName"], tags=tags)
+
+
+def _spec(hook: Reply) -> Spec:
+    return Spec.model_validate({field: hook[name] for field, name in _PARAMETERS.items() if hook.get(name)})
+
+
+def _tag(group: str, mark: Mark) -> Reply:
+    resource = {"ResourceId": group, "ResourceType": "auto-scaling-group"}
+    return resource | {"Key": mark.key, "Value": mark.hook, "PropagateAtLaunch": False}

@@ -1,0 +1,65 @@
+"""The scheduled form of `hooks apply`. What it cannot do in one pass is left to the next."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import structlog
+from temporalio import activity
+
+from activities.aws.clients import Aws
+from activities.aws.queue import Queue
+from activities.errors import Denied
+from activities.features import Feature
+from activities.hooks.apply import apply_plan
+from activities.hooks.groups import Groups
+from activities.hooks.plan import Action, Change, concerns, plan_declared
+from activities.hooks.switch import is_unenrolled
+from activities.policy import GroupRule
+
+log = structlog.get_logger()
+
+# Keeps a run's result far below Temporal's limit on a payload.
+MOST_REPORTED = 200
+
+
+class HookSyncActivities:
+    def __init__(self, aws: Aws, queue: Queue, rules: Sequence[GroupRule]) -> None:
+        self._aws = aws
+        self._queue = queue
+        self._rules = rules
+        self._groups = Groups(aws)
+        self._syncing = Feature("sync-hooks")
+
+    @activity.defn
+    async def sync_hooks(self, _: None) -> list[str]:
+        if not self._syncing.worth_trying:
+            return []
+        try:
+            changes = [change for change in await self._sync() if change.action != Action.KEEP]
+        except Denied as denied:
+            self._syncing.turn_off(denied)
+            return []
+        self._syncing.works()
+        return [f"{c.action} {c.hook} on {c.group}: {c.detail}" for c in changes[:MOST_REPORTED]]
+
+    async def _sync(self) -> list[Change]:
+        planner = partial(plan_declared, rules=self._rules, queue=self._queue.name)
+        outcomes = []
+        for group in await self._groups.chosen(partial(concerns, rules=self._rules, queue=self._queue.name)):
+            # Asked for each group, so that `unenroll` also stops a pass that is under way.
+            if any(c.writes for c in planner(group)) and await is_unenrolled(self._aws, self._queue):
+                log.warning("hooks are not synced after `unenroll`; run `hooks apply` to resume")
+                break
+            for change in await apply_plan(self._groups, group, planner):
+                _log(change)
+                outcomes.append(change)
+        return outcomes
+
+
+def _log(change: Change) -> None:
+    if change.action == Action.FAILED:
+        log.warning("hook not synced", group=change.group, hook=change.hook, cause=change.detail)
+    elif change.writes:
+        log.info(
+            "hook synced", group=change.group, hook=change.hook, action=change.action, detail=change.detail
+        )

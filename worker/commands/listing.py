@@ -1,0 +1,42 @@
+"""Prints a command's rows: as a table for people, or as JSON for scripts."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+
+import click
+
+from activities.values import plain
+
+LONGEST_CELL = 1000
+# In a pipe nothing is folded, so that a row is a line and grep finds it.
+PIPE_WIDTH = 4 * LONGEST_CELL
+
+output_option = click.option(
+    "--output",
+    "-o",
+    type=click.Choice(["table", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="A table for people, or JSON for scripts.",
+)
+
+
+def print_rows(rows: Sequence[Mapping[str, str]], output: str, if_none: str = "") -> None:
+    if output == "json":
+        click.echo(json.dumps(rows, indent=2))
+        return
+    if not rows:
+        click.echo(if_none)
+        return
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name.upper(), overflow="fold") for name in rows[0]), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(plain(cell, LONGEST_CELL)) for cell in row.values()))
+    console = Console(width=None if sys.stdout.isatty() else PIPE_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))

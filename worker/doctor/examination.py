@@ -1,0 +1,56 @@
+"""Runs every check that can be run. What one of them cannot reach is a finding, and stops no other."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from activities.aws.patient import PatientAws
+from activities.aws.queue import find_queue
+from activities.errors import Denied, Misconfigured, Unavailable
+from activities.kube.api import KubeApi
+from worker.connections import names_for, open_aws
+from worker.doctor.findings import Finding, failed
+from worker.doctor.groups import check_groups, find_node_groups
+from worker.doctor.permissions import check_aws, check_kubernetes
+from worker.doctor.queue import check_queue
+from worker.doctor.temporal import check_temporal
+from worker.settings import Settings
+
+
+async def examine(settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    aws = queue = groups = None
+    with _noting(findings, "queue"):
+        aws = open_aws(settings, PatientAws)
+        queue = await find_queue(aws, settings.queue_name)
+        findings += await check_queue(aws, queue)
+    with _noting(findings, "Temporal"):
+        findings += await check_temporal(settings, names_for(queue, settings) if queue else None)
+    with _noting(findings, "Kubernetes"):
+        api = await KubeApi.load(settings.local_mode)
+        try:
+            findings += await check_kubernetes(api, settings)
+            with _noting(findings, "groups"):
+                groups = await find_node_groups(api, aws, settings.managed_tag) if aws and queue else None
+        finally:
+            await api.close()
+    if aws and queue:
+        with _noting(findings, "AWS permissions"):
+            findings += await check_aws(aws, queue, settings, groups[0].name if groups else None)
+        with _noting(findings, "groups"):
+            findings += await check_groups(aws, queue, settings, groups) if groups is not None else []
+    return findings
+
+
+@contextmanager
+def _noting(findings: list[Finding], check: str) -> Iterator[None]:
+    try:
+        yield
+    except Misconfigured as error:
+        cause, _, fix = str(error).rpartition("; ")
+        findings.append(failed(check, cause or fix, fix))
+    except Denied as denied:
+        findings.append(failed(check, "it cannot be checked", f"grant {denied.permission}"))
+    except Unavailable as error:
+        findings.append(
+            failed(check, str(error), "check the address, the network and the credentials; try again")
+        )

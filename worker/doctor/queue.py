@@ -1,0 +1,50 @@
+"""The queue's settings that lose or delay messages."""
+
+import json
+
+from activities.aws.clients import Aws, Reply
+from activities.aws.provisioning import queue_attributes
+from activities.aws.queue import Queue
+from activities.aws.routing import MANAGED_KEY
+from activities.errors import Denied
+from activities.values import spell_duration
+from worker.doctor.findings import Finding, ok, warning
+
+CHECK = "queue"
+# AWS's default heartbeat timeout: for that long, a hook's message is worth reading.
+SHORTEST_RETENTION = 3600
+
+
+async def check_queue(aws: Aws, queue: Queue) -> list[Finding]:
+    try:
+        return judge_queue(queue, await queue_attributes(aws, queue))
+    except Denied as denied:
+        return [
+            warning(CHECK, "its retention and redrive policy cannot be read", f"grant {denied.permission}")
+        ]
+
+
+def judge_queue(queue: Queue, attributes: Reply) -> list[Finding]:
+    def setting(attribute: str) -> str:
+        return f"aws sqs set-queue-attributes --queue-url {queue.url} --attributes {attribute}"
+
+    findings = []
+    retention = int(attributes["MessageRetentionPeriod"])
+    if retention < SHORTEST_RETENTION:
+        text = f"messages are kept for only {spell_duration(retention)}, so a longer outage loses them"
+        findings.append(warning(CHECK, text, setting("MessageRetentionPeriod=86400")))
+    if redrive := json.loads(attributes.get("RedrivePolicy") or "{}"):
+        text = (
+            f"after {redrive.get('maxReceiveCount')} receives a message moves to"
+            f" {redrive.get('deadLetterTargetArn')}, and good messages come again while Temporal is away"
+        )
+        findings.append(warning(CHECK, text, setting("""'{"RedrivePolicy":""}'""")))
+    if delay := int(attributes.get("DelaySeconds", 0)):
+        text = f"each message is held back for {spell_duration(delay)}, and a Spot notice gives only 2m"
+        findings.append(warning(CHECK, text, setting("DelaySeconds=0")))
+    if attributes.get("KmsMasterKeyId", "").endswith(MANAGED_KEY):
+        text = f"it is encrypted with {MANAGED_KEY}, so EventBridge and SNS cannot send to it"
+        findings.append(warning(CHECK, text, setting("SqsManagedSseEnabled=true")))
+    return findings or [
+        ok(CHECK, f"{queue.name} keeps messages for {spell_duration(retention)}, with no redrive")
+    ]
