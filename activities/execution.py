@@ -15,9 +15,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
+from activities import metrics
 from activities.errors import Denied, Unavailable
 from activities.progress import Checkpoint, Progress, Spent, Stopwatch, Waited
-from activities.requests import Work
+from activities.requests import Timed
 from activities.tasks import alongside
 from activities.uptime import Uptime
 
@@ -31,6 +32,8 @@ QUIET_TIME = 4.0
 
 # What the running activity sends with each heartbeat. A retry starts from the last one that arrived.
 _details: ContextVar[list[Callable[[], object]]] = ContextVar("details")
+_waits: set[Stopwatch] = set()
+metrics.BLOCKED.set_function(lambda: sum(wait.progress.blocked for wait in _waits))
 
 
 class Supervision(Interceptor):
@@ -95,13 +98,14 @@ async def _keep_beating(info: activity.Info) -> None:
         _beat()
 
 
-async def run_wait(uptime: Uptime, work: Work, wait: Callable[[Stopwatch], Awaitable[Waited]]) -> Waited:
+async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awaitable[Waited]]) -> Waited:
     """Run a long wait so that its clocks survive a retry or an interruption, and the workflow can show it."""
     saved = activity.info().heartbeat_details
     stopwatch = Stopwatch(
         work.limits, Spent.model_validate(saved[0]) if saved else work.spent, uptime.seconds
     )
     _details.get().append(lambda: stopwatch.spent)
+    _waits.add(stopwatch)
     try:
         with uptime.measuring():
             async with alongside(_report(stopwatch, work.turn)):
@@ -111,22 +115,27 @@ async def run_wait(uptime: Uptime, work: Work, wait: Callable[[Stopwatch], Await
         if details and details.cancel_requested:
             return stopwatch.ended("interrupted")
         raise
+    finally:
+        _waits.discard(stopwatch)
 
 
 async def _report(stopwatch: Stopwatch, turn: int) -> None:
     info = activity.info()
     assert info.workflow_id
     run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
-    quiet_until, reported, pause = time.monotonic() + QUIET_TIME, Progress(), 0.5
+    quiet_until, reported, pause = time.monotonic() + QUIET_TIME, (Progress(), stopwatch.spent.forced), 0.5
     while True:
         await asyncio.sleep(0.5)
-        progress = stopwatch.progress
-        if progress == reported or not (progress.blocked or time.monotonic() > quiet_until):
+        # Which pods were forced is news even when the list of pods reads the same.
+        progress, forced = stopwatch.progress, stopwatch.spent.forced
+        if (progress, forced) == reported or not (
+            progress.blocked or forced or time.monotonic() > quiet_until
+        ):
             continue
         checkpoint = Checkpoint(turn=turn, time=time.time(), progress=progress, spent=stopwatch.spent)
         with suppress(RPCError):
             await run.signal(PROGRESS_SIGNAL, checkpoint, rpc_timeout=timedelta(seconds=5))
-            reported, quiet_until = progress, 0
+            reported, quiet_until = (progress, forced), 0
             # Ever less often, so that a pod which flaps for two days cannot fill the history.
             await asyncio.sleep(pause)
             pause = min(pause * 1.1, 120)

@@ -1,4 +1,4 @@
-"""The reasons for which an instance has to be drained, however they reached us."""
+"""The events that start or change a run, however they reached us."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -13,6 +13,13 @@ InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-f]{8,32}$")]
 class Cause(StrEnum):
     HOOK = "hook"
     SPOT = "spot"
+    RESERVATION = "reservation"
+    REBALANCE = "rebalance"
+    MANUAL = "manual"
+    LAUNCH = "launch"
+    MAINTENANCE = "maintenance"
+    MAINTENANCE_OVER = "maintenance over"
+    DOWN = "down"  # The instance has stopped or been terminated.
 
 
 class Hook(Value):
@@ -29,8 +36,10 @@ class Notice(Value):
     instance_id: InstanceId
     time: Instant
     hook: Hook | None = None
-    deadline: Instant | None = None
+    deadline: Instant | None = None  # A reclaim, or the start of a maintenance window.
     may_return: bool = False  # The instance goes to a warm pool, stops or hibernates: its Node is kept.
+    replace: bool = False  # After a manual drain, have the group replace the instance.
+    event: str | None = Field(None, max_length=1600)  # A Health event's ARN, or a manual drain's reason.
 
     @property
     def key(self) -> str:
@@ -41,4 +50,11 @@ class Notice(Value):
 
     @property
     def title(self) -> str:
+        if self.cause == Cause.MANUAL:
+            return "manual drain"
         return f"hook {self.hook.name}" if self.hook else f"{self.cause} notice"
+
+    @property
+    def dooms(self) -> bool:
+        """The instance will go whatever we do."""
+        return self.cause in (Cause.HOOK, Cause.SPOT, Cause.RESERVATION)

@@ -10,9 +10,10 @@ from activities.aws.hooks import Hooks
 from activities.aws.instances import Instance, Instances
 from activities.aws.queue import Queue
 from activities.errors import Unavailable
+from activities.gates import Gate, GateStep
 from activities.kube.cluster import Cluster
 from activities.kube.nodes import NodeRef
-from activities.notices import Notice
+from activities.notices import Cause, Notice
 from activities.policy import GroupRule, Policy, apply_rules, has_tag, policy_for
 from activities.values import Instant, Value
 
@@ -49,6 +50,8 @@ class Identity(Value):
     group: str | None = None
     node: NodeRef | None = None
     join_by: Instant = 0  # When to stop waiting for a Node.
+    gates: tuple[GateStep, ...] = ()
+    notifies: bool = False  # A webhook is set.
     is_down: bool = False  # The machine is off already, so there is nothing to drain.
 
 
@@ -62,6 +65,7 @@ class Identifier:
         instances: Instances,
         policy: Policy,
         rules: Sequence[GroupRule],
+        gates: Sequence[Gate] = (),
     ) -> None:
         self.scope = scope
         self._queue = queue
@@ -70,6 +74,8 @@ class Identifier:
         self._instances = instances
         self._policy = policy
         self._rules = rules
+        self._gates = gates
+        self.drains_on_rebalance = any(each.rebalance_drain for each in (policy, *rules))
         # Before an instance's group is known, the policy under which its ceiling would come near soonest.
         policies = [policy, *(apply_rules(policy, [rule]) for rule in rules)]
         self.widest_policy = max(policies, key=lambda each: each.ceiling_lead)
@@ -86,24 +92,37 @@ class Identifier:
         tags = instance.tags if instance else {}
         direct = not node and await self._targets_our_queue(notices)
         group = group or (instance.group if instance else None)
-        policy = await self.policy_of(group, instance_id)
+        group_tags = await self._group_tags(group, instance_id)
+        policy = policy_for(self._policy, self._rules, group or "", group_tags)
+        rules = [rule for rule in self._rules if rule.matches(group or "", group_tags)]
+        gates = {gate.name: gate.step for gate in (*self._gates, *(g for rule in rules for g in rule.gates))}
         return Identity(
             ours=self.scope.owns(is_node=node is not None, tags=tags, targets_our_queue=direct),
             policy=policy,
             group=group,
             node=node.ref if node else None,
             join_by=_join_by(instance, notices, policy),
+            gates=tuple(gates.values()),
             is_down=instance is not None and instance.is_down,
         )
 
-    async def policy_of(self, group: str | None, instance_id: str) -> Policy:
-        tags: dict[str, str] | None = {}
-        if any(rule.tags for rule in self._rules):
-            tags = await self._instances.group_tags(group) if group else None
-        if tags is None:
-            instance = await self._instances.describe(instance_id)
-            tags = instance.tags if instance else {}
-        return policy_for(self._policy, self._rules, group or "", tags)
+    async def claims_hook(self, group: str, name: str) -> bool:
+        """Whether a hook is ours by its name or its declaration, wherever it is routed."""
+        if self.scope.names_hook(name):
+            return True
+        declaring = [
+            rule for rule in self._rules if any(h.answer and h.name == name for h in rule.lifecycle_hooks)
+        ]
+        tags = await self._instances.group_tags(group) if any(rule.tags for rule in declaring) else None
+        return any(rule.matches(group, tags or {}) for rule in declaring)
+
+    async def _group_tags(self, group: str | None, instance_id: str) -> dict[str, str]:
+        if not any(rule.tags for rule in self._rules):
+            return {}
+        if group and (tags := await self._instances.group_tags(group)) is not None:
+            return tags
+        instance = await self._instances.describe(instance_id)
+        return instance.tags if instance else {}
 
     async def _targets_our_queue(self, notices: Sequence[Notice]) -> bool:
         """Asked of AWS, because a raw SNS delivery to many clusters' queues looks just like a direct one."""
@@ -112,6 +131,8 @@ class Identifier:
 
 
 def _join_by(instance: Instance | None, notices: Sequence[Notice], policy: Policy) -> float:
+    if launch := next((notice for notice in notices if notice.cause == Cause.LAUNCH), None):
+        return 0 if launch.may_return else launch.time + policy.launch_timeout
     if instance:
         return 0 if instance.is_down else instance.launched + policy.node_join_wait
     # EC2 forgets an instance an hour after its end, and may not know one in its first seconds.

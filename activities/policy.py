@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from activities.declared import DeclaredHook
-from activities.values import Duration, Value
+from activities.gates import Gate
+from activities.values import Duration, Value, any_case
 
 _LABEL = r"[\w./-]+=[\w.-]*"
 _POD_SELECTOR = re.compile(rf"[a-z0-9-]+|([a-z0-9-]+:)?{_LABEL}(,{_LABEL})*")
@@ -20,10 +21,6 @@ def as_list(value: object) -> object:
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return value
     return [part.strip() for item in items for part in item.split(",") if part.strip()]
-
-
-def any_case(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _pod_selector(text: str) -> str:
@@ -75,6 +72,28 @@ class Policy(Value):
     last_target_wait: Duration = Field(
         300, description="How long to put off pulling a load balancer's last healthy target."
     )
+    with_surge: bool = Field(
+        True, description="Start the replacement first for Deployments annotated lifecycle-manager/surge."
+    )
+    surge_all: bool = Field(
+        False, description="Treat Deployments with no surge annotation as having opted in."
+    )
+    surge_timeout: Duration = Field(600, description="How long a drain waits for surged pods to be Ready.")
+    capacity_wait: Duration = Field(
+        0, description="How long a drain waits for its group's replacement nodes. 0 is not at all."
+    )
+    hold_after_forced: int = Field(
+        0, ge=0, description="Hold a group after this many forced drains within an hour. 0 is never."
+    )
+    launch_timeout: Duration = Field(
+        900, gt=0, description="Limit on a launch, its gates included; then the instance is abandoned."
+    )
+    rebalance_drain: Duration = Field(
+        0, description="Drain on a rebalance recommendation, and undo that after this long. 0 ignores them."
+    )
+    maintenance_lead: Duration = Field(
+        7200, description="How long before scheduled maintenance an instance is replaced."
+    )
 
     @property
     def patience(self) -> float:
@@ -97,6 +116,7 @@ class GroupRule(Policy):
     name: str | None = Field(None, min_length=1)
     tags: dict[str, str] = {}
     lifecycle_hooks: tuple[DeclaredHook, ...] = ()
+    gates: tuple[Gate, ...] = ()
 
     def matches(self, group: str, tags: Mapping[str, str]) -> bool:
         named = self.name is None or fnmatchcase(group, self.name)

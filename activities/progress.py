@@ -16,6 +16,7 @@ class Limits(Value):
     dead_kubelet: float
     work: float
     ceiling: Instant | None = None
+    may_force: bool = True  # False where nothing dooms the instance but a recommendation.
     held: bool = False  # Touch only the pods that the ceiling leaves no choice about.
 
 
@@ -23,11 +24,12 @@ class Spent(Value):
     patience: float = 0
     dead_kubelet: float = 0
     work: float = 0
-    last_target: float = 0
+    step: float = 0  # Against the present step's own bound: a gate's timeout, a surge's, and the like.
     forced: tuple[str, ...] = ()
 
 
-PodState = Literal["blocked", "failing", "finishing", "evicting", "stopping", "queued"]
+End = Literal["done", "failed", "timed out", "interrupted"]
+PodState = Literal["blocked", "failing", "finishing", "surging", "evicting", "stopping", "queued"]
 
 
 class PodWait(Value):
@@ -43,6 +45,7 @@ class Progress(Value):
     pods_left: int = 0
     blocked: bool = False  # Waiting on something that may never move by itself.
     patience_runs: bool = False
+    notes: tuple[str, ...] = ()  # For the timeline, each once.
 
 
 class Checkpoint(Value):
@@ -57,9 +60,9 @@ class Checkpoint(Value):
 class Waited(Value):
     """How a wait ended. `interrupted` means that the workflow asked it to stop."""
 
-    end: Literal["done", "timed out", "interrupted"]
+    end: End
     spent: Spent
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
 
 class Stopwatch:
@@ -84,5 +87,5 @@ class Stopwatch:
     def record(self, **fields: object) -> None:
         self.spent = self.spent.model_copy(update=fields)
 
-    def ended(self, end: Literal["done", "timed out", "interrupted"], note: str = "") -> Waited:
-        return Waited(end=end, spent=self.spent, note=note)
+    def ended(self, end: End, note: str = "") -> Waited:
+        return Waited(end=end, spent=self.spent, notes=(*self.progress.notes, *filter(None, [note])))

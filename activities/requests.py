@@ -1,7 +1,8 @@
-"""What the termination's activities take and return."""
+"""What the activities of a termination or a launch take and return."""
 
-from activities.aws.deregistration import Membership
+from activities.aws.balancers import Membership
 from activities.aws.hooks import HookResult
+from activities.gates import GateStep
 from activities.kube.nodes import NodeRef
 from activities.notices import Notice
 from activities.policy import Policy
@@ -28,19 +29,29 @@ class HookCall(Subject):
 class NodeRemoval(Subject):
     node: NodeRef
     keep: bool = False
+    returns_after: Instant | None = None
 
 
-class Work(Subject):
-    """A step that runs against the clocks."""
+class Timed(Subject):
+    """A step that runs against the clocks. `Waits` fills in the limits, what is spent, and the turn."""
 
-    node: NodeRef
     policy: Policy
-    limits: Limits
-    spent: Spent
-    since: Instant = 0  # When the termination began. Any later reading of the load balancers will do.
+    group: str | None = None
+    since: Instant = 0  # When the run began. Any later reading from AWS will do.
+    limits: Limits = Limits(patience=0, dead_kubelet=0, work=0)
+    spent: Spent = Spent()
     turn: int = 0  # Echoed in its checkpoints.
+
+
+class Work(Timed):
+    node: NodeRef
     urgent: bool = False
     memberships: tuple[Membership, ...] = ()
+
+
+class GateCall(Timed):
+    gate: GateStep
+    key: str
 
 
 class Deregistered(Waited):
@@ -49,3 +60,8 @@ class Deregistered(Waited):
 
 class Drained(Waited):
     has_volumes: bool = False
+
+
+class Joined(Waited):
+    node: NodeRef | None = None
+    was_drained: bool = False  # It carries our cordon from an earlier life.

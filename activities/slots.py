@@ -10,7 +10,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.errors import Unavailable
-from activities.values import Value
+from activities.values import Instant, Value
 
 CLAIM_SIGNAL = "claim"
 CLAIM_QUERY = "claim"
@@ -30,6 +30,10 @@ class Claim(Value):
     group: str | None = None
     limit: int = 32
     group_limit: int | None = None
+    urgent: bool = False  # Near its ceiling, which overrides a group's hold.
+    resumed_at: Instant = 0  # A hold from before then has been lifted for this run.
+    forced_at: Instant | None = None
+    hold_after_forced: int = 0
 
 
 class Answer(Value):
@@ -37,6 +41,21 @@ class Answer(Value):
     granted: bool = False
     behind: tuple[str, ...] = ()
     limit: str = ""
+
+
+class GroupHold(Value):
+    group: str | None  # None holds every group.
+    since: Instant
+    reason: str = ""
+    automatic: bool = False
+    runs: tuple[tuple[str, str], ...] = ()  # The workflow and run ids that it has been passed on to.
+
+
+class SlotsState(Value):
+    takeover_time: float = 3
+    claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
+    holds: tuple[GroupHold, ...] = ()
+    forced: dict[str, dict[str, Instant]] = {}  # By group, the runs whose drains were forced, and when.
 
 
 class RollCall(Value):

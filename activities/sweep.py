@@ -1,19 +1,18 @@
 """Finds instances that wait on a hook of ours with no run that knows of it, and starts one."""
 
 import time
-from typing import Protocol
 
 import structlog
 from prometheus_client import Counter
 from temporalio import activity
 
-from activities.aws.clients import Aws, AwsError, pages
-from activities.aws.hooks import TERMINATING, HookDefinition, Hooks
-from activities.aws.queue import Queue
+from activities.aws.clients import pages
+from activities.aws.hooks import LAUNCHING, TERMINATING
 from activities.errors import Denied
 from activities.features import Feature
 from activities.notices import Cause, Hook, Notice
-from activities.ownership import Identifier
+from activities.restoration import restore
+from activities.services import Services
 
 log = structlog.get_logger()
 
@@ -23,43 +22,33 @@ SWEPT = Counter("lifecycle_manager_swept_hooks", "Open hooks that the sweep foun
 WAITS_ON = {
     "Terminating:Wait": (TERMINATING,),
     "Warmed:Terminating:Wait": (TERMINATING,),
-    "Warmed:Pending:Wait": (TERMINATING,),
+    "Pending:Wait": (LAUNCHING,),
+    "Warmed:Pending:Wait": (LAUNCHING, TERMINATING),
 }
 
 
-class Runs(Protocol):
-    def run_id(self, notice: Notice) -> str: ...
-    async def open_run_ids(self) -> set[str]: ...
-    async def has_heard(self, notice: Notice) -> bool: ...
-    async def hand_over(self, notice: Notice) -> None: ...
-
-
 class SweepActivities:
-    def __init__(self, aws: Aws, queue: Queue, hooks: Hooks, identifier: Identifier, runs: Runs) -> None:
-        self._aws = aws
-        self._queue = queue
-        self._hooks = hooks
-        self._identifier = identifier
-        self._runs = runs
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._aws = services.aws
+        self._runs = services.runs
         self._sweeping = Feature("sweep", "an instance whose message is lost waits for its hook's timeout")
         self._dating = Feature("read-scaling-activities", "a swept hook's ceiling is counted from the sweep")
-        self._tracing = Feature(
-            "read-subscriptions", "the sweep knows hooks routed by SNS only by their name"
-        )
 
     @activity.defn
     async def sweep(self, _: None) -> list[str]:
         try:
-            waiting = [
+            asked = time.time()
+            members = [
                 (item["InstanceId"], item["AutoScalingGroupName"], item["LifecycleState"])
                 async for page in pages(self._aws.call, "autoscaling", "describe_auto_scaling_instances")
                 for item in page["AutoScalingInstances"]
-                if item["LifecycleState"] in WAITS_ON
             ]
         except Denied as denied:
             self._sweeping.turn_off(denied)
             return []
         self._sweeping.works()
+        waiting = [member for member in members if member[2] in WAITS_ON]
         running = await self._runs.open_run_ids() if waiting else set()
         found = []
         for instance_id, group, state in waiting:
@@ -71,51 +60,41 @@ class SweepActivities:
                     continue
                 if await self._adopt(notice):
                     found.append(instance_id)
+        for instance_id, _group, state in members:
+            if state == "InService":
+                await self._restore_if_back(instance_id, asked)
         return found
 
     async def _possible_notices(self, instance_id: str, group: str, state: str) -> list[Notice]:
         return [
             Notice(
-                cause=Cause.HOOK,
+                cause=Cause.HOOK if hook.transition == TERMINATING else Cause.LAUNCH,
                 instance_id=instance_id,
                 time=time.time(),
                 hook=Hook(group=group, name=hook.name),
                 may_return=state == "Warmed:Pending:Wait",
             )
-            for hook in (await self._hooks.of_group(group)).values()
-            if hook.transition in WAITS_ON[state] and await self._is_ours(hook)
+            for hook in await self._services.routes.our_hooks(group)
+            if hook.transition in WAITS_ON[state]
         ]
 
     async def _adopt(self, notice: Notice) -> bool:
-        if not (await self._identifier.identify(notice.instance_id, [notice])).ours:
+        if not (await self._services.identifier.identify(notice.instance_id, [notice])).ours:
             return False
         # No Describe call says which of its hooks an instance waits on. A heartbeat does.
-        if not (await self._hooks.heartbeat(notice)).open:
+        if not (await self._services.hooks.heartbeat(notice)).open:
             return False
         await self._runs.hand_over(notice.model_copy(update={"time": await self._began(notice)}))
         log.warning("the sweep found a hook with no run", instance=notice.instance_id, hook=notice.title)
         SWEPT.inc()
         return True
 
-    async def _is_ours(self, hook: HookDefinition) -> bool:
-        if hook.target and ":sqs:" in hook.target:  # Another queue has its own reader, whatever the name.
-            return self._queue.has_arn(hook.target)
-        return self._identifier.scope.names_hook(hook.name) or await self._reaches_our_queue(hook.target)
-
-    async def _reaches_our_queue(self, topic: str | None) -> bool:
-        if not topic or not self._tracing.worth_trying:
-            return False
-        try:
-            async for page in pages(self._aws.call, "sns", "list_subscriptions_by_topic", TopicArn=topic):
-                self._tracing.works()
-                if any(self._queue.has_arn(item["Endpoint"]) for item in page["Subscriptions"]):
-                    return True
-        except Denied as denied:
-            self._tracing.turn_off(denied)
-        except AwsError as error:
-            if error.code != "NotFound":
-                raise
-        return False
+    async def _restore_if_back(self, instance_id: str, in_service_at: float) -> None:
+        """An instance can return from a warm pool, or a Spot stop, with no launch hook to tell us."""
+        node = self._services.cluster.node_of(instance_id)
+        back_after = node.record.returns_after if node and node.record and node.ready == "True" else None
+        if back_after is not None and back_after < in_service_at:
+            await restore(self._services, instance_id)
 
     async def _began(self, notice: Notice) -> float:
         """The start of its scaling activity, which is never later than the hook's own."""

@@ -7,21 +7,16 @@ from dataclasses import dataclass
 import structlog
 from temporalio import activity
 
-from activities.aws.balancers import Balancers
-from activities.aws.deregistration import Deregistration, Membership
-from activities.aws.hooks import Beat, Hooks
-from activities.aws.instances import Instances
+from activities import metrics
+from activities.aws.balancers import Membership
+from activities.aws.deregistration import Deregistration
+from activities.capacity import Capacity
 from activities.execution import run_wait
-from activities.kube.cluster import Cluster
-from activities.kube.cordon import NodeEditor
 from activities.kube.drain import Drain
-from activities.kube.nodes import NodeRef
 from activities.kube.volumes import may_have_volumes, wait_for_volumes
-from activities.ownership import Identifier, Identity
 from activities.progress import Stopwatch, Waited
-from activities.requests import Deregistered, Drained, HookCall, NodeRemoval, NodeSearch, Subject, Work
-from activities.tasks import wait_for_event
-from activities.uptime import Uptime
+from activities.requests import Deregistered, Drained, NodeRemoval, Subject, Work
+from activities.services import Services
 
 log = structlog.get_logger()
 
@@ -31,112 +26,119 @@ SHUTDOWN_WAIT = 600.0
 
 @dataclass(frozen=True)
 class TerminationActivities:
-    cluster: Cluster
-    editor: NodeEditor
-    hooks: Hooks
-    instances: Instances
-    balancers: Balancers
-    identifier: Identifier
-    uptime: Uptime
-
-    @activity.defn
-    async def identify(self, subject: Subject) -> Identity:
-        return await self.identifier.identify(subject.instance_id, subject.notices)
-
-    @activity.defn
-    async def find_node(self, search: NodeSearch) -> NodeRef | None:
-        with self.cluster.nodes.waking(changed := asyncio.Event()):
-            while not (node := self.cluster.node_of(search.instance_id)):
-                changed.clear()
-                if time.time() < search.join_by:
-                    await wait_for_event(changed, search.join_by - time.time())
-                    continue
-                await self.cluster.nodes.refresh()  # Only a current view can show that there is none.
-                if not self.cluster.node_of(search.instance_id):
-                    return None
-        return node.ref
-
-    @activity.defn
-    async def heartbeat(self, call: HookCall) -> Beat:
-        return await self.hooks.heartbeat(call.notice, first=call.first)
+    services: Services
 
     @activity.defn
     async def cordon(self, subject: Subject) -> bool:
+        """False if the Node no longer exists."""
         assert subject.node
-        if exists := await self.editor.cordon(subject.node, subject.notices):
+        if exists := await self.services.editor.cordon(subject.node, subject.notices):
             log.info("node cordoned")
+            causes = ", ".join(notice.title for notice in subject.notices)
+            self.services.events.post(subject, "LifecycleHookReceived", f"cordoned for {causes}")
         return exists
+
+    @activity.defn
+    async def wait_for_capacity(self, work: Work) -> Waited:
+        capacity = Capacity(self.services.cluster, self.services.groups, self.services.instances)
+        return await run_wait(
+            self.services.uptime,
+            work,
+            lambda watch: capacity.wait(work.group or "", work.policy, work.since, watch),
+        )
 
     @activity.defn
     async def deregister(self, work: Work) -> Deregistered:
         memberships: tuple[Membership, ...] = ()
+        editor = self.services.editor
 
         async def leave(stopwatch: Stopwatch) -> Waited:
             nonlocal memberships
-            steps = Deregistration(self.balancers, work.instance_id, stopwatch)
-            limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
-            # Controllers act on the labels by themselves, so setting them is already a deregistration.
-            if not limit:
-                await self.editor.exclude_from_balancers(work.node)
+            steps = Deregistration(self.services.balancers, work.instance_id, stopwatch)
+            if (
+                work.urgent
+            ):  # Controllers act on the labels by themselves, so this is already a deregistration.
+                await editor.exclude_from_balancers(work.node)
             found = await steps.discover(work.policy, work.since)
-            note = await steps.spare_last_targets(found, limit, self._is_doomed)
-            if limit:
-                await self.editor.exclude_from_balancers(work.node)
-            memberships = await steps.leave(found, work.since)
+            limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
+            note = await steps.spare_last_targets(found, limit, self.services.cluster.is_doomed)
+            memberships = await steps.memberships(found, work.since)
+            if memberships or not work.urgent:
+                await editor.exclude_from_balancers(work.node, [item for item in memberships if item.in_use])
+            memberships = await steps.leave(memberships)
             return stopwatch.ended("done", note)
 
-        waited = await run_wait(self.uptime, work, leave)
+        with metrics.DEREGISTERING.track_inprogress():
+            waited = await run_wait(self.services.uptime, work, leave)
         return Deregistered(**dict(waited), memberships=memberships)
 
     @activity.defn
     async def drain(self, work: Work) -> Drained:
-        async def empty(stopwatch: Stopwatch) -> Waited:
-            drain = Drain(self.cluster, self.editor, work.node, work.policy, stopwatch)
-            return await drain.run(self.uptime.check_awake)
+        services = self.services
 
-        waited = await run_wait(self.uptime, work, empty)
-        return Drained(**dict(waited), has_volumes=may_have_volumes(self.cluster, work.node))
+        async def empty(stopwatch: Stopwatch) -> Waited:
+            drain = Drain(services.cluster, services.editor, work.node, work.policy, stopwatch)
+            return await drain.run(services.uptime.check_awake)
+
+        with metrics.DRAINING.track_inprogress():
+            waited = await run_wait(services.uptime, work, empty)
+        if waited.spent.forced:
+            details = f"deleted against their budgets: {', '.join(waited.spent.forced)}"
+            services.events.post(work, "GracefulPodDeletionAfterDrainFailed", details)
+        if waited.end == "done":
+            services.events.post(work, "NodeDrainSucceeded", "the node is drained")
+        return Drained(**dict(waited), has_volumes=may_have_volumes(services.cluster, work.node))
 
     @activity.defn
     async def wait_for_volumes(self, work: Work) -> Waited:
+        cluster = self.services.cluster
         return await run_wait(
-            self.uptime, work, lambda watch: wait_for_volumes(self.cluster, work.node, watch)
+            self.services.uptime, work, lambda watch: wait_for_volumes(cluster, work.node, watch)
         )
 
     @activity.defn
     async def wait_for_balancers(self, work: Work) -> Waited:
+        def announce(membership: Membership, drained: bool) -> None:
+            balancer, is_classic = membership.balancer, membership.balancer.kind == "classic-elb"
+            reason = "InstanceDeregisterSucceeded" if is_classic else "TargetDeregisterSucceeded"
+            details = f"{'left' if drained else 'ran out of time to leave'} {balancer.name}"
+            named = [{"targetGroup": balancer.id, "port": str(port)} for port in membership.ports]
+            for fields in [{"elbName": balancer.id}] if is_classic else named:
+                self.services.events.post(
+                    work,
+                    reason if drained else "InstanceDeregisterFailed",
+                    details,
+                    elbType=balancer.kind,
+                    **fields,
+                )
+
         async def wait(stopwatch: Stopwatch) -> Waited:
-            steps = Deregistration(self.balancers, work.instance_id, stopwatch)
-            return await steps.wait_until_drained(work.memberships)
+            steps = Deregistration(self.services.balancers, work.instance_id, stopwatch)
+            return await steps.wait_until_drained(work.memberships, announce)
 
-        return await run_wait(self.uptime, work, wait)
-
-    @activity.defn
-    async def complete(self, call: HookCall) -> None:
-        was_open = await self.hooks.complete(call.notice, call.result)
-        log.info(
-            "hook completed" if was_open else "hook had ended", hook=call.notice.title, result=call.result
-        )
+        with metrics.DEREGISTERING.track_inprogress():
+            return await run_wait(self.services.uptime, work, wait)
 
     @activity.defn
     async def delete_node(self, removal: NodeRemoval) -> bool:
         """Whether it was deleted. A running kubelet would register it again, without the cordon."""
-        wanted = not removal.keep and self.cluster.deleting_nodes.worth_trying
-        if wanted and await self._shuts_down(removal.instance_id) and await self.editor.delete(removal.node):
-            log.info("node deleted")
-            return True
-        await self.editor.close_notices(removal.node)
+        editor = self.services.editor
+        if not removal.keep and self.services.cluster.deleting_nodes.worth_trying:  # noqa: SIM102
+            if await self._shuts_down(removal.instance_id):
+                deleted = await editor.delete(removal.node)
+                metrics.STEP_OUTCOMES["node_delete", deleted].inc()
+                if deleted:
+                    return True
+        await editor.close_notices(removal.node, removal.returns_after)
         return False
 
     async def _shuts_down(self, instance_id: str) -> bool:
         began = activity.info().scheduled_time.timestamp()
-        while (instance := await self.instances.describe(instance_id)) and not instance.is_terminated:
+        while (
+            instance := await self.services.instances.describe(instance_id)
+        ) and not instance.is_terminated:
             waited = time.time() - began
             if instance.is_down or waited > SHUTDOWN_WAIT:
                 return False
             await asyncio.sleep(min(15, max(0.5, waited / 4)))
         return True
-
-    def _is_doomed(self, instance_id: str) -> bool:
-        node = self.cluster.node_of(instance_id)
-        return node is not None and node.record is not None and node.unschedulable

@@ -17,7 +17,14 @@ _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 
 
 class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)  # Commands build only the few that they use.
+
+    @classmethod
+    def build_all(cls) -> None:
+        """For a worker, whose workflow threads would otherwise race to build them, against a deadlock timer."""
+        cls.model_rebuild()
+        for subclass in cls.__subclasses__():
+            subclass.build_all()
 
 
 def parse_duration(value: object) -> float:
@@ -66,6 +73,10 @@ Instant = Annotated[
     BeforeValidator(parse_instant),
     PlainSerializer(_to_iso, when_used="json"),
 ]
+
+
+def any_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def plain(text: str, limit: int = 300) -> str:

@@ -17,6 +17,6 @@ def iam_policy() -> Json:
 
 
 def rbac_rules() -> dict[str, Items]:
-    """The chart's rules, under `cluster` and `defaultNamespace`."""
+    """The chart's rules, under `cluster`, `surge` and `defaultNamespace`."""
     rules: dict[str, Items] = yaml.safe_load((CHART / "rules.yaml").read_text())
     return rules

@@ -1,5 +1,7 @@
 """The `lifecycle-manager` command. Commands import their libraries when run, which keeps `--help` quick."""
 
+import os
+import signal
 import sys
 
 import click
@@ -24,6 +26,8 @@ def serve(settings: Settings) -> None:
     Each flag can also be a LIFECYCLE_MANAGER_* variable or a key in the --config file. A duration is seconds,
     or text such as 90s, 15m or 2h.
     """
+    # The first process of a container ignores SIGTERM until it has a handler, and the imports take seconds.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from worker.serve import serve
 
     serve(settings)

@@ -1,10 +1,11 @@
 """/healthz, /readyz and /metrics."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 
-from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from aiohttp import ClientError, ClientSession, ClientTimeout, web
+from prometheus_client import generate_latest
 
 from activities.errors import Misconfigured
 from activities.uptime import Uptime
@@ -14,6 +15,13 @@ from worker.settings import split_address
 class Health:
     def __init__(self) -> None:
         self._unready: str | None = "starting"
+        self._sdk_address: str | None = None
+
+    def address_for_sdk_metrics(self) -> str:
+        """The Temporal SDK serves its own metrics. It gets a loopback port, and /metrics passes them on."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._sdk_address = f"127.0.0.1:{probe.getsockname()[1]}"
+        return self._sdk_address
 
     async def listen(self, address: str) -> None:
         app = web.Application()
@@ -42,4 +50,15 @@ class Health:
         return web.Response(status=503 if self._unready else 200, text=f"{self._unready or 'ok'}\n")
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(body=generate_latest() + await self._sdk_metrics(), content_type="text/plain")
+
+    async def _sdk_metrics(self) -> bytes:
+        try:
+            async with ClientSession(timeout=ClientTimeout(2)) as session:
+                return (
+                    await (await session.get(f"http://{self._sdk_address}/metrics")).read()
+                    if self._sdk_address
+                    else b""
+                )
+        except (ClientError, TimeoutError):
+            return b""

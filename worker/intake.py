@@ -7,15 +7,13 @@ from typing import Any
 import structlog
 from prometheus_client import Counter
 
+from activities import metrics
 from activities.aws.clients import Aws
 from activities.aws.queue import Queue
 from activities.errors import Unavailable
-from activities.kube.cluster import Cluster
-from activities.notices import Notice
-from activities.ownership import Scope
 from activities.values import plain
-from worker.lifeline import Lifeline
 from worker.messages import Unreadable, read_message
+from worker.triage import Triage
 
 log = structlog.get_logger()
 
@@ -30,14 +28,10 @@ for _outcome in ("accepted", "not_ours", "ignored", "unreadable"):
 
 
 class Intake:
-    def __init__(
-        self, aws: Aws, queue: Queue, scope: Scope, cluster: Cluster, lifeline: Lifeline, long_poll: float
-    ) -> None:
+    def __init__(self, aws: Aws, queue: Queue, triage: Triage, long_poll: float) -> None:
         self._aws = aws
         self._queue = queue
-        self._scope = scope
-        self._cluster = cluster
-        self._lifeline = lifeline
+        self._triage = triage
         self._long_poll = min(20, round(long_poll))
         self._in_hand: set[asyncio.Task[None]] = set()
 
@@ -79,6 +73,7 @@ class Intake:
             log.warning("message stays in the queue", cause=str(error))
         else:
             MESSAGES.labels(outcome).inc()
+            metrics.REJECTED_EVENTS.inc(outcome in ("unreadable", "not_ours"))
 
     async def _act_on(self, body: str) -> str:
         try:
@@ -86,17 +81,8 @@ class Intake:
         except Unreadable as error:
             log.warning("unreadable message", cause=str(error), body=plain(body, LONGEST_LOGGED_BODY))
             return "unreadable"
-        ours = [
-            notice for notice in reading.notices if not reading.broadcast or await self._concerns_us(notice)
-        ]
-        await asyncio.gather(*map(self._lifeline.hand_over, ours))
+        ours = [n for n in reading.notices if not reading.broadcast or await self._triage.concerns_us(n)]
+        await asyncio.gather(*map(self._triage.deliver, ours))
+        for notice in ours:
+            metrics.QUEUE_DELAY.observe(max(0, time.time() - notice.time))
         return "accepted" if ours else "not_ours" if reading.notices else "ignored"
-
-    async def _concerns_us(self, notice: Notice) -> bool:
-        """From memory, so that the events of a whole account cost us no call. The run checks the rest."""
-        if notice.hook:
-            return self._scope.names_hook(notice.hook.name)
-        if not self._cluster.nodes.loaded:
-            await self._cluster.nodes.ready()
-        node = self._cluster.node_of(notice.instance_id)
-        return node is not None and not node.eks_managed  # EKS drains its managed node groups itself.

@@ -19,7 +19,7 @@ from activities.kube.drain import Drain
 from activities.notices import Notice
 from activities.ownership import Identity
 from activities.progress import Limits, Spent, Stopwatch
-from activities.termination import TerminationActivities
+from activities.services import Services
 from worker.temporal import Temporal
 from workflows.contract import Heard
 
@@ -53,9 +53,9 @@ class Watched:
 
 
 class Lifeline:
-    def __init__(self, temporal: Temporal, steps: TerminationActivities, queue: str) -> None:
+    def __init__(self, temporal: Temporal, services: Services, queue: str) -> None:
         self._temporal = temporal
-        self._steps = steps
+        self._services = services
         self._queue = queue
         self._watched: dict[str, Watched] = {}
         self._closed: dict[str, float] = {}
@@ -71,6 +71,9 @@ class Lifeline:
         if item:
             item.handed_over = True
 
+    def watches(self, instance_id: str) -> bool:
+        return any(item.notice.instance_id == instance_id for item in self._watched.values())
+
     async def run(self) -> None:
         async with self._tasks:
             self._running.set()
@@ -80,11 +83,13 @@ class Lifeline:
 
     def _read_nodes(self) -> None:
         now = time.time()
-        for node in self._steps.cluster.nodes.all():
+        for node in self._services.cluster.nodes.all():
             for notice in node.record.notices if node.record and node.record.queue == self._queue else ():
                 if notice.key in self._closed:
                     self._closed[notice.key] = now
-                elif notice.instance_id == node.instance_id:  # A kubelet can annotate its own Node only.
+                elif (
+                    notice.dooms and notice.instance_id == node.instance_id
+                ):  # A kubelet can annotate its own Node only.
                     self._watch(notice, recorded=True)
         self._closed = {key: at for key, at in self._closed.items() if at > now - MEMORY}
 
@@ -114,7 +119,7 @@ class Lifeline:
         if notice.deadline and notice.deadline < time.time():
             return None
         try:
-            hook = await self._steps.hooks.definition(notice.hook) if notice.hook else None
+            hook = await self._services.hooks.definition(notice.hook) if notice.hook else None
             timeout = (hook or HookDefinition()).heartbeat_timeout
             if hook and not item.ceiling:
                 item.ceiling = hook.ceiling(notice.time, time.time())
@@ -141,7 +146,7 @@ class Lifeline:
 
     def _time_in_hand(self, item: Watched, timeout: float) -> float:
         """A run heartbeats every third of the timeout, so at half of it there must be news."""
-        policy = item.identity.policy if item.identity else self._steps.identifier.widest_policy
+        policy = item.identity.policy if item.identity else self._services.identifier.widest_policy
         due = item.alive_at + timeout / 2 if item.notice.hook else math.inf
         return min(due, (item.ceiling or math.inf) - policy.ceiling_lead) - time.time()
 
@@ -167,19 +172,19 @@ class Lifeline:
         """Do what the run should be doing. False if there turns out to be nothing to do."""
         notice = item.notice
         if not (item.identity and item.identity.ours and item.identity.node):
-            item.identity = await self._steps.identifier.identify(notice.instance_id, [notice])
+            item.identity = await self._services.identifier.identify(notice.instance_id, [notice])
         identity = item.identity
         if not identity.ours:
-            could_join = identity.join_by > time.time() or not self._steps.cluster.nodes.loaded
+            could_join = identity.join_by > time.time() or not self._services.cluster.nodes.loaded
             return identity.ours is None and could_join
         if notice.hook and (item.doubts == 1 or time.time() > item.alive_at + timeout / 3):
-            if not (await self._steps.hooks.heartbeat(notice, first=True)).open:
+            if not (await self._services.hooks.heartbeat(notice, first=True)).open:
                 return False
             item.alive_at = time.time()
             ACTIONS.labels("heartbeat").inc()
         if item.doubts == 1:
             log.warning("no workflow is seen to tend this notice; the lifeline does", notice=notice.title)
-        if item.rescue is None or (item.rescue.done() and self._is_urgent(item, identity)):
+        if notice.dooms and (item.rescue is None or (item.rescue.done() and self._is_urgent(item, identity))):
             item.rescue = self._tasks.create_task(self._rescue(item, identity))
         return True
 
@@ -189,21 +194,23 @@ class Lifeline:
         return is_near and (item.doubts > 1 or not item.handed_over) and identity.policy.patience > 0
 
     async def _rescue(self, item: Watched, identity: Identity) -> None:
-        steps, node = self._steps, identity.node
+        services, node = self._services, identity.node
         with suppress(Unavailable):
             if node and not self._is_urgent(item, identity):
-                await steps.editor.record(
+                await services.editor.record(
                     node, item.notice
                 )  # For a replica that starts after the message is gone.
-            elif node and await steps.editor.cordon(node, [item.notice]):
+            elif node and await services.editor.cordon(node, [item.notice]):
                 log.warning("the ceiling is near; draining without Temporal", node=node.name)
                 ACTIONS.labels("drain").inc()
                 if identity.policy.with_deregister:
-                    await steps.editor.exclude_from_balancers(node)
+                    await services.editor.exclude_from_balancers(node)
                 # No operator can be heard now, so only the ceiling may override a budget.
                 limits = Limits(patience=math.inf, dead_kubelet=math.inf, work=math.inf, ceiling=item.ceiling)
                 stopwatch = Stopwatch(limits, Spent(), time.monotonic)
-                await Drain(steps.cluster, steps.editor, node, identity.policy, stopwatch).run(lambda: None)
+                await Drain(services.cluster, services.editor, node, identity.policy, stopwatch).run(
+                    lambda: None
+                )
                 await asyncio.Future()  # Once is enough.
 
     @staticmethod

@@ -10,15 +10,20 @@ from temporalio import activity, workflow
 CORE_LOGGER = "temporalio.core"
 
 
-def configure_logging(level: str) -> None:
+def configure_logging(level: str, style: str = "auto") -> None:
     shared: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso", key="time"),
     ]
     renderers: list[Processor] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    if sys.stderr.isatty():
-        renderers = [_escape_event, structlog.dev.ConsoleRenderer(timestamp_key="time", repr_native_str=True)]
+    if style == "console" or (style == "auto" and sys.stderr.isatty()):
+        renderers = [
+            _escape_event,
+            structlog.dev.ConsoleRenderer(
+                colors=sys.stderr.isatty(), timestamp_key="time", repr_native_str=True
+            ),
+        ]
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(

@@ -12,9 +12,12 @@ from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.errors import Misconfigured, Unavailable
+from activities.slots import SlotsState
+from activities.values import Value
 from worker.schedules import set_schedule
+from worker.search import register_search_attributes
 from worker.temporal import CALL_TIMEOUT, Connector, Temporal
-from workflows.contract import SLOTS, SlotsState
+from workflows.contract import CENSUS, SLOTS, ChoreRequest
 from workflows.names import Names, slots_id
 
 log = structlog.get_logger()
@@ -56,30 +59,39 @@ async def _check_sharing(client: Client, names: Names) -> None:
 
 async def keep_up(temporal: Temporal, schedules: Mapping[str, float]) -> None:
     """`schedules` gives the interval of each scheduled workflow, or 0 if it is turned off."""
-    schedules_due = True
+    names, takeover, set_up = temporal.names, temporal.takeover_time, False
     while True:
         with suppress(Unavailable):
             # Only at start, or when Temporal has lost its data: replicas that disagree in a rollout must not
             # take turns at undoing each other.
-            schedules_due = await _start_slots(temporal) or schedules_due
-            for workflow_type, interval in schedules.items() if schedules_due else ():
-                await set_schedule(temporal, workflow_type, interval)
-            schedules_due = False
-        await asyncio.sleep(UPKEEP_INTERVAL)
+            slots = SlotsState(takeover_time=takeover)
+            if await _start(temporal, SLOTS, slots_id(names.task_queue), slots, "Grants drain slots"):
+                set_up = False
+            census = ChoreRequest(takeover_time=takeover)
+            await _start(temporal, CENSUS, names.schedule_id(CENSUS), census, "Keeps the cluster-wide gauges")
+            if not set_up:
+                async with temporal.calling() as client:
+                    temporal.searchable = await register_search_attributes(client)
+                for workflow_type, interval in schedules.items():
+                    await set_schedule(temporal, workflow_type, interval)
+                set_up = temporal.prepared = True
+        await asyncio.sleep(UPKEEP_INTERVAL if set_up else 1)
 
 
-async def _start_slots(temporal: Temporal) -> bool:
+async def _start(
+    temporal: Temporal, workflow_type: str, workflow_id: str, request: Value, purpose: str
+) -> bool:
     """Whether it had to be started."""
     async with temporal.calling() as client:
         try:
             await client.start_workflow(
-                SLOTS,
-                SlotsState(takeover_time=temporal.takeover_time),
-                id=slots_id(temporal.names.task_queue),
+                workflow_type,
+                request,
+                id=workflow_id,
                 task_queue=temporal.names.task_queue,
                 task_timeout=timedelta(seconds=temporal.takeover_time),
                 memo={"cluster": temporal.names.cluster or ""},
-                static_summary="Grants drain slots. It runs for as long as lifecycle-manager is installed.",
+                static_summary=f"{purpose}, for as long as lifecycle-manager is installed",
             )
         except WorkflowAlreadyStartedError:
             return False

@@ -7,19 +7,29 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client
-from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    PrometheusConfig,
+    Runtime,
+    TelemetryConfig,
+    TelemetryFilter,
+)
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.execution import HEARTBEATS_PER_TIMEOUT, Supervision
 from activities.uptime import Uptime
+from activities.values import Value
 from worker.logs import CORE_LOGGER
+from workflows.chores import Census, Restore, Sweep
+from workflows.launch import Launch
+from workflows.maintenance import Maintenance
 from workflows.names import waits_queue
 from workflows.slots import DrainSlots
-from workflows.sweep import Sweep
 from workflows.termination import Termination
 
-WORKFLOWS = (Termination, DrainSlots, Sweep)
+WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, Restore, Census)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
 # Each open poll of a frozen worker swallows a task for one takeover time, so there are few.
@@ -28,23 +38,21 @@ POLLS = 2
 SHUTDOWN_GRACE = timedelta(seconds=1)
 
 
-def make_runtime() -> Runtime:
+def make_runtime(metrics_address: str) -> Runtime:
     logs = LoggingConfig(
         filter=TelemetryFilter(core_level="WARN", other_level="ERROR"),
         forwarding=LogForwardingConfig(logger=logging.getLogger(CORE_LOGGER)),
     )
-    return Runtime(telemetry=TelemetryConfig(logging=logs))
+    metrics = PrometheusConfig(
+        metrics_address, counters_total_suffix=True, unit_suffix=True, durations_as_seconds=True
+    )
+    return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
 
 
 def sandbox() -> SandboxedWorkflowRunner:
     """Workflow code is reloaded and restricted for each run. Modules that only define values are shared."""
     shared = ("activities", "workflows.contract", "workflows.names")
     return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
-
-
-def activities_of(*holders: object) -> list[Callable[..., Any]]:
-    members = (getattr(holder, name) for holder in holders for name in vars(type(holder)))
-    return [member for member in members if hasattr(member, "__temporal_activity_definition")]
 
 
 class Runner:
@@ -56,6 +64,7 @@ class Runner:
         uptime: Uptime,
         takeover_time: float,
     ) -> None:
+        Value.build_all()
         shared: dict[str, Any] = {
             "activities": activities,
             "interceptors": [Supervision(uptime)],

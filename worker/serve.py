@@ -8,30 +8,26 @@ from contextlib import suppress
 
 import structlog
 
-from activities.aws.balancers import Balancers
 from activities.aws.clients import Aws
-from activities.aws.hooks import Hooks
-from activities.aws.instances import Instances
 from activities.aws.queue import Queue, find_queue
 from activities.errors import Unavailable
 from activities.kube.api import KubeApi
 from activities.kube.cluster import Cluster
-from activities.kube.cordon import NodeEditor
-from activities.ownership import Identifier, Scope
-from activities.slots import SlotActivities
-from activities.sweep import SweepActivities
+from activities.policy import apply_rules
+from activities.services import Services
 from activities.tasks import first_of
-from activities.termination import TerminationActivities
-from activities.uptime import Uptime
+from worker.adoption import adopt_legacy_work
+from worker.assembly import build_activities, build_services, check_secrets
 from worker.connections import names_for, open_aws
 from worker.health import Health
 from worker.intake import Intake
 from worker.lifeline import Lifeline
 from worker.logs import configure_logging
 from worker.namespace import enter_namespace, keep_up
-from worker.runner import Runner, activities_of, make_runtime
+from worker.runner import Runner, make_runtime
 from worker.settings import Settings
 from worker.temporal import Connector, Temporal
+from worker.triage import Triage
 from workflows.contract import SWEEP
 
 log = structlog.get_logger()
@@ -41,7 +37,7 @@ HANDOVER_TIMEOUT = 5.0
 
 
 def serve(settings: Settings) -> None:
-    configure_logging(settings.log_level)
+    configure_logging(settings.log_level, settings.log_format)
     asyncio.run(_serve(settings))
 
 
@@ -66,52 +62,61 @@ class Process:
 
     async def run(self) -> None:
         settings, aws, health = self._settings, open_aws(self._settings), Health()
-        cluster = Cluster(await KubeApi.load(settings.local_mode))
+        check_secrets(settings)
+        with_surge = any(
+            policy.with_surge for policy in (settings, *(apply_rules(settings, [g]) for g in settings.groups))
+        )
+        cluster = Cluster(await KubeApi.load(settings.local_mode), with_surge=with_surge)
         await health.listen(settings.listen)
         queue = await _wait_for_queue(aws, settings.queue_name)
         temporal = Temporal(names_for(queue, settings), settings.takeover_time)
-        probes = {
-            "Kubernetes": cluster.probe,
-            "Temporal": temporal.probe,
-            "AWS": lambda: aws.call("sqs", "get_queue_url", QueueName=queue.name),
-        }
-        uptime = Uptime(probes, frozen_after=settings.takeover_time)
-        steps = _build_activities(settings, aws, queue, cluster, uptime)
-        lifeline = Lifeline(temporal, steps, queue.name)
-        intake = Intake(aws, queue, steps.identifier.scope, cluster, lifeline, settings.polling_interval)
-        sweep = SweepActivities(aws, queue, steps.hooks, steps.identifier, temporal)
-
-        async def work() -> None:
-            client = await enter_namespace(self._connector, temporal.names, make_runtime())
-            activities = activities_of(steps, sweep, SlotActivities())
-            self._runner = Runner(
-                client, temporal.names.task_queue, activities, uptime, settings.takeover_time
-            )
-            self._working = asyncio.create_task(self._runner.run())
-            temporal.use(client)
-            await first_of(keep_up(temporal, {SWEEP: settings.sweep_interval}), _shielded(self._working))
-
-        async def announce() -> None:
-            await aws.prepare("autoscaling", "ec2", *(["elb", "elbv2"] if settings.with_deregister else []))
-            await health.become_ready(uptime, lambda: self._problem(cluster))
-            log.info("ready", queue=queue.name, task_queue=temporal.names.task_queue)
-            await asyncio.Future()
-
+        services = build_services(settings, aws, queue, cluster, temporal)
+        lifeline = Lifeline(temporal, services, queue.name)
+        intake = Intake(aws, queue, Triage(services, temporal, lifeline), settings.polling_interval)
         try:
-            await first_of(work(), announce(), intake.run(), lifeline.run(), cluster.run(), uptime.run())
+            await first_of(
+                self._work(services, temporal, health),
+                self._announce(services, temporal, health),
+                intake.run(),
+                lifeline.run(),
+                adopt_legacy_work(cluster, queue.name, lifeline),
+                cluster.run(),
+                services.uptime.run(),
+            )
         except Exception:
             await cluster.api.close()
             raise
+
+    async def _work(self, services: Services, temporal: Temporal, health: Health) -> None:
+        settings, runtime = self._settings, make_runtime(health.address_for_sdk_metrics())
+        client = await enter_namespace(self._connector, temporal.names, runtime)
+        activities = build_activities(services)
+        self._runner = Runner(
+            client, temporal.names.task_queue, activities, services.uptime, settings.takeover_time
+        )
+        # Cancelling it would abandon its activities. `hand_over` ends it in good order.
+        self._working = asyncio.create_task(self._runner.run())
+        temporal.use(client)
+        await first_of(keep_up(temporal, {SWEEP: settings.sweep_interval}), _shielded(self._working))
+
+    async def _announce(self, services: Services, temporal: Temporal, health: Health) -> None:
+        def problem() -> str | None:
+            if not (nodes := services.cluster.nodes).loaded:
+                return f"the Nodes have not been listed yet: {nodes.problem or 'in progress'}"
+            is_working = self._runner and self._runner.running and temporal.prepared
+            return None if is_working else "the Temporal worker has not started yet"
+
+        await services.aws.prepare(
+            "autoscaling", "ec2", *(["elb", "elbv2"] if self._settings.with_deregister else [])
+        )
+        await health.become_ready(services.uptime, problem)
+        log.info("ready", task_queue=temporal.names.task_queue)
+        await asyncio.Future()
 
     async def hand_over(self) -> None:
         if self._runner:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._runner.shutdown(), HANDOVER_TIMEOUT)
-
-    def _problem(self, cluster: Cluster) -> str | None:
-        if not cluster.nodes.loaded:
-            return f"the Nodes have not been listed yet: {cluster.nodes.problem or 'in progress'}"
-        return None if self._runner and self._runner.running else "the Temporal worker has not started yet"
 
 
 async def _shielded(task: "asyncio.Task[None]") -> None:
@@ -127,21 +132,3 @@ async def _wait_for_queue(aws: Aws, name: str) -> Queue:
             if str(error) != said:
                 log.warning("waiting for AWS", cause=(said := str(error)))
             await asyncio.sleep(1)
-
-
-def _build_activities(
-    settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, uptime: Uptime
-) -> TerminationActivities:
-    hooks, instances = Hooks(aws), Instances(aws)
-    scope = Scope(
-        cluster_name=settings.cluster_name, hook_names=settings.hook_name, managed_tag=settings.managed_tag
-    )
-    return TerminationActivities(
-        cluster=cluster,
-        editor=NodeEditor(cluster, queue.name),
-        hooks=hooks,
-        instances=instances,
-        balancers=Balancers(aws, settings.balancer_api_rate),
-        identifier=Identifier(scope, queue, cluster, hooks, instances, settings, settings.groups),
-        uptime=uptime,
-    )

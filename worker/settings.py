@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from activities.policy import GroupRule, Policy, any_case, apply_rules, as_list
-from activities.values import Duration, spell_duration
+from activities.gates import Gate
+from activities.policy import GroupRule, Policy, apply_rules, as_list
+from activities.values import Duration, any_case, spell_duration
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -34,7 +35,7 @@ class GroupSettings(GroupRule):
 class Settings(Policy):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    queue_name: str = Field(pattern=r"^[\w-]{1,80}$", description="The SQS queue that hooks notify.")
+    queue_name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,80}$", description="The SQS queue that hooks notify.")
     region: str | None = Field(
         None, pattern=r"^[a-z0-9-]+$", description="The AWS region, unless AWS_REGION gives it."
     )
@@ -47,7 +48,7 @@ class Settings(Policy):
     )
     cluster_name: str | None = Field(
         None,
-        pattern=r"^[A-Za-z0-9][\w.-]{0,127}$",
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,127}$",
         description="Claims instances tagged kubernetes.io/cluster/NAME, and prefixes workflow ids.",
     )
     hook_name: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
@@ -66,7 +67,8 @@ class Settings(Policy):
         60, description="How often to look for instances whose message never came. 0 turns that off."
     )
     hook_sync_interval: Duration = Field(
-        0, description="How often to make the groups' hooks match those declared. 0 leaves that to `hooks apply`."
+        0,
+        description="How often to make the groups' hooks match those declared. 0 leaves that to `hooks apply`.",
     )
     takeover_time: Duration = Field(
         3, ge=1, le=60, description="How long a worker may be silent before another takes its work."
@@ -80,7 +82,29 @@ class Settings(Policy):
     refresh_expired_credentials: bool = Field(
         False, description="Read the AWS credentials again when they have expired."
     )
+    webhook_url: str | None = Field(
+        None, repr=False, description="Gets a POST when a drain starts, blocks, is forced and finishes."
+    )
+    webhook_format: Annotated[Literal["json", "slack"], BeforeValidator(any_case)] = Field(
+        "json", description="json or slack."
+    )
+    log_format: Annotated[Literal["auto", "json", "console"], BeforeValidator(any_case)] = Field(
+        "auto", description="json, console, or auto for console on a terminal and json elsewhere."
+    )
+    dry_run: bool = Field(False, description="Show what each run would do, and touch nothing but the queue.")
+    gates: tuple[Gate, ...] = ()
     groups: tuple[GroupSettings, ...] = ()
+
+    @property
+    def all_gates(self) -> list[Gate]:
+        return [*self.gates, *(gate for rule in self.groups for gate in rule.gates)]
+
+    @model_validator(mode="after")
+    def _gates_have_their_own_names(self) -> Self:
+        by_name = {gate.name: gate for gate in self.all_gates}
+        if clash := next((gate.name for gate in self.all_gates if by_name[gate.name] != gate), None):
+            raise ValueError(f"two different gates are named {clash}; rename one")
+        return self
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:

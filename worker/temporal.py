@@ -2,22 +2,33 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Literal
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
 from temporalio.service import KeepAliveConfig, RPCError, RPCStatusCode
 
 from activities.errors import Misconfigured, Unavailable
-from activities.notices import Notice
+from activities.notices import Cause, Notice
 from worker.settings import Settings
-from workflows.contract import NOTICE_SIGNAL, STATUS_QUERY, TERMINATION, Heard, RunRequest
+from workflows.contract import (
+    LAUNCH,
+    MAINTENANCE,
+    NOTICE_SIGNAL,
+    STATUS_QUERY,
+    TERMINATION,
+    Heard,
+    RunRequest,
+    SearchKey,
+    Step,
+)
 from workflows.names import Names
 
 CALL_TIMEOUT = 10.0
@@ -68,6 +79,8 @@ class Temporal:
     def __init__(self, names: Names, takeover_time: float) -> None:
         self.names = names
         self.takeover_time = takeover_time
+        self.searchable = False
+        self.prepared = False  # The namespace has all that this deployment keeps in it.
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
 
     def use(self, client: Client) -> None:
@@ -88,20 +101,46 @@ class Temporal:
             )
 
     async def hand_over(self, notice: Notice, timeout: float = CALL_TIMEOUT) -> None:
+        """Start the notice's workflow, or join the one that is running."""
         async with self.calling(timeout) as client:
-            await client.start_workflow(
-                TERMINATION,
-                RunRequest(instance_id=notice.instance_id, takeover_time=self.takeover_time),
-                id=self.run_id(notice),
-                task_queue=self.names.task_queue,
-                task_timeout=timedelta(seconds=self.takeover_time),
-                start_signal=NOTICE_SIGNAL,
-                start_signal_args=[notice],
-                static_summary=f"Drain and release {notice.instance_id}",
-            )
+            try:
+                await self._signal_with_start(client, notice, searchable=self.searchable)
+            except RPCError as error:
+                if error.status != RPCStatusCode.INVALID_ARGUMENT or not self.searchable:
+                    raise
+                # Attributes that were just registered, or have been removed, must not keep a hook waiting.
+                await self._signal_with_start(client, notice, searchable=False)
+
+    async def tell_open_runs(self, notice: Notice, kinds: Sequence[str]) -> None:
+        async with self.calling() as client:
+            for kind in kinds:
+                try:
+                    run = client.get_workflow_handle(self.names.run_id(kind, notice.instance_id))
+                    await run.signal(NOTICE_SIGNAL, notice)
+                except RPCError as error:
+                    if error.status != RPCStatusCode.NOT_FOUND:
+                        raise
 
     def run_id(self, notice: Notice) -> str:
-        return self.names.run_id("terminate", notice.instance_id)
+        return self.names.run_id(_workflow_for(notice)[0], notice.instance_id)
+
+    async def _signal_with_start(self, client: Client, notice: Notice, *, searchable: bool) -> None:
+        _, workflow_type, purpose = _workflow_for(notice)
+        indexed = {SearchKey.STEP: Step.FIND_NODE, SearchKey.CLUSTER: self.names.cluster or self.names.queue}
+        pairs = [
+            SearchAttributePair(SearchAttributeKey.for_keyword(str(k)), str(v)) for k, v in indexed.items()
+        ]
+        await client.start_workflow(
+            workflow_type,
+            RunRequest(instance_id=notice.instance_id, takeover_time=self.takeover_time),
+            id=self.run_id(notice),
+            task_queue=self.names.task_queue,
+            task_timeout=timedelta(seconds=self.takeover_time),
+            start_signal=NOTICE_SIGNAL,
+            start_signal_args=[notice],
+            search_attributes=TypedSearchAttributes(pairs if searchable else []),
+            static_summary=f"{purpose} {notice.instance_id}",
+        )
 
     async def look_at(self, notice: Notice, timeout: float) -> Heard | Literal["finished", "absent"]:
         """What the notice's run has heard. One that was terminated, or failed, is absent."""
@@ -127,3 +166,12 @@ class Temporal:
     async def has_heard(self, notice: Notice) -> bool:
         status = await self.look_at(notice, CALL_TIMEOUT)
         return isinstance(status, Heard) and status.about(notice) is not None
+
+
+def _workflow_for(notice: Notice) -> tuple[str, str, str]:
+    """The start of its id, its type, and its purpose in the UI."""
+    if notice.cause == Cause.LAUNCH:
+        return "launch", LAUNCH, "Admit"
+    if notice.cause == Cause.MAINTENANCE:
+        return "maintenance", MAINTENANCE, "Before its maintenance, replace"
+    return "terminate", TERMINATION, "Drain"

@@ -27,13 +27,20 @@ class Calls:
         self._heartbeat_timeout = timedelta(seconds=takeover_time)
 
     def start(
-        self, method: Activity[In, Out], request: In, summary: str | None = None, *, long: bool = False
+        self,
+        method: Activity[In, Out],
+        request: In,
+        summary: str | None = None,
+        *,
+        long: bool = False,
+        give_up_after: float | None = None,
     ) -> workflow.ActivityHandle[Out]:
         return workflow.start_activity_method(
             method,
             request,
             task_queue=waits_queue(workflow.info().task_queue) if long else None,
             start_to_close_timeout=WAIT_TIMEOUT if long else CALL_TIMEOUT,
+            schedule_to_close_timeout=timedelta(seconds=give_up_after) if give_up_after else None,
             heartbeat_timeout=self._heartbeat_timeout,
             retry_policy=RETRY,
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,

@@ -3,6 +3,8 @@
 The first two are counted inside the waiting activities, where an outage can stop them. Here are their limits.
 """
 
+from collections.abc import Callable
+
 from temporalio import workflow
 
 from activities.policy import Policy
@@ -15,8 +17,9 @@ ANSWER_TIME = 1.0
 
 
 class Clocks:
-    def __init__(self, notices: Notices) -> None:
+    def __init__(self, notices: Notices, time_limit: Callable[[Policy], float]) -> None:
         self.policy = Policy()
+        self._time_limit = time_limit
         self.spent = Spent()
         self.spent_as_of = 0.0
         self._notices = notices
@@ -42,8 +45,9 @@ class Clocks:
         return Limits(
             patience=self.patience,
             dead_kubelet=0 if self._patience_ended else dead_kubelet,
-            work=self.policy.max_time_to_process + self._extension,
+            work=self._time_limit(self.policy) + self._extension,
             ceiling=self._notices.ceiling,
+            may_force=not self._notices.only_recommended,
             held=held,
         )
 

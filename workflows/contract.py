@@ -4,11 +4,14 @@ from enum import StrEnum
 
 from activities.notices import Notice
 from activities.progress import PodWait
-from activities.slots import Claim
 from activities.values import Instant, Value
 
 TERMINATION = "Terminate"
+LAUNCH = "Launch"
+MAINTENANCE = "Maintenance"
+RESTORE = "Restore"
 SLOTS = "DrainSlots"
+CENSUS = "Census"
 SWEEP = "Sweep"
 STATUS_QUERY = "status"
 NOTICE_SIGNAL = "notice"
@@ -28,12 +31,22 @@ class Order(StrEnum):
 class Step(StrEnum):
     FIND_NODE = "find-node"
     CORDON = "cordon"
+    CAPACITY = "capacity"
     SLOT = "slot"
+    BEFORE_DRAIN = "before-drain"
     DEREGISTER = "deregister"
     DRAIN = "drain"
     VOLUMES = "volumes"
     BALANCERS = "balancers"
+    AFTER_DRAIN = "after-drain"
+    STAND_BY = "stand-by"
+    BEFORE_READY = "before-ready"
+    READY = "ready"
+    AFTER_READY = "after-ready"
+    WINDOW = "window"
+    REPLACE = "replace"
     COMPLETE = "complete"
+    RESTORE = "restore"
     DELETE_NODE = "delete-node"
     DONE = "done"
 
@@ -47,6 +60,24 @@ class Result(StrEnum):
     NO_NODE = "no node"
     NOT_OURS = "not ours"
     GONE = "gone"
+    GATE_FAILED = "gate failed"
+    LAUNCHED = "launched"
+    UNVERIFIED = "unverified"  # A launch whose Node we could not look for before its ceiling.
+    REPLACED = "replaced"
+
+
+ABANDONS = (Result.ABORTED, Result.TIMED_OUT, Result.GATE_FAILED)
+UNTOUCHED = (Result.NOT_OURS, Result.GONE)
+
+
+class SearchKey(StrEnum):
+    """Keyword search attributes."""
+
+    CLUSTER = "LifecycleCluster"
+    GROUP = "LifecycleGroup"
+    NODE = "LifecycleNode"
+    STEP = "LifecycleStep"
+    RESULT = "LifecycleResult"
 
 
 class RunRequest(Value):
@@ -58,14 +89,10 @@ class ChoreRequest(Value):
     takeover_time: float = 3
 
 
-class SlotsState(Value):
-    takeover_time: float = 3
-    claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
-
-
 class Entry(Value):
     time: Instant
     text: str
+    request: str | None = None  # The `id` in a signal's payload, by which its sender finds the answer.
 
 
 class NoticeStatus(Value):
@@ -110,6 +137,6 @@ class Status(Heard):
     behind: tuple[str, ...] = ()
     patience_left: float | None = None
     patience_ends: Instant | None = None  # Only while it runs, and later than this if an outage stops it.
-    deadline: Instant | None = None  # AWS's ceiling.
+    deadline: Instant | None = None  # AWS's ceiling, or the start of a maintenance window.
     result: Result | None = None
     timeline: tuple[Entry, ...] = ()

@@ -16,25 +16,32 @@ from workflows.signals import Instruction
 T = TypeVar("T")
 
 # Giving these up loses nothing, so the result is not "skipped".
-HARMLESS_SKIPS = (Step.SLOT, Step.COMPLETE, Step.DELETE_NODE)
+HARMLESS_SKIPS = (Step.CAPACITY, Step.SLOT, Step.STAND_BY, Step.COMPLETE, Step.DELETE_NODE)
 
 
 class Ended(Exception):
-    """The remaining steps are not to be taken."""
+    """The remaining steps are not to be taken. With no result, they are to start over."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result | None) -> None:
         self.result = result
 
 
 class Control:
     def __init__(self, notices: Notices, clocks: Clocks, journal: Journal) -> None:
         self.held = False
+        self.resumed_at = 0.0
         self.skipped: set[Step] = set()
+        self.skipped_by_policy = False
         self.answering: list[Received] = []  # Too late for an order to change.
         self.keep_node = False
         self._notices = notices
         self._clocks = clocks
         self._journal = journal
+        self._began_undoomed = False
+
+    def begin_pass(self) -> None:
+        self.skipped, self.answering = set(), []
+        self._began_undoomed = not any(item.notice.dooms for item in self._notices.unanswered)
 
     @property
     def paused(self) -> bool:
@@ -50,7 +57,7 @@ class Control:
             Order.EXTEND: self._extend,
             Order.FORCE: self._force,
         }[instruction.order](instruction)
-        self._journal.note(f"signal {instruction}: {effect}")
+        self._journal.note(f"signal {instruction}: {effect}", instruction.request)
 
     def cancel(self) -> None:
         """Cancelling must never kill pods, and with a hook open an abort would."""
@@ -58,15 +65,15 @@ class Control:
         self.obey(Instruction(Order.HOLD if has_hook else Order.ABORT, "the workflow was cancelled"))
 
     def interrupts(self, step: Step) -> bool:
-        return self._ending() is not None or self._skips(step)
+        return self._ending() is not None or self._skips(step) or self._is_moot(step)
 
     def allows(self, step: Step) -> bool:
         """False if the step is skipped. Raises Ended."""
-        if result := self._ending():
-            raise Ended(result)
+        if ending := self._ending():
+            raise ending
         if self._skips(step) and step not in HARMLESS_SKIPS:
             self.skipped.add(step)
-        return not self._skips(step)
+        return not (self._skips(step) or self._is_moot(step))
 
     async def until(self, step: Step, condition: Callable[[], bool]) -> bool:
         await workflow.wait_condition(lambda: condition() or self.interrupts(step))
@@ -84,12 +91,20 @@ class Control:
             return [item for item in self._notices.unanswered if item.aborted]
         return [item for item in self._notices.unanswered if self.skipped <= item.skips]
 
-    def _ending(self) -> Result | None:
-        if not self._notices.unanswered:
-            return Result.GONE
-        if any(item.aborted for item in self._notices.unanswered):
-            return Result.ABORTED
-        return Result.TIMED_OUT if self._clocks.at_ceiling else None
+    def _ending(self) -> Ended | None:
+        unanswered = self._notices.unanswered
+        if not unanswered:
+            return Ended(Result.GONE)
+        if any(item.aborted for item in unanswered):
+            return Ended(Result.ABORTED)
+        if self._began_undoomed and any(notice.dooms for notice in self._notices.open):
+            return Ended(None)  # A termination has steps that a drain which may be undone left out.
+        out_of_time = self._clocks.at_ceiling or all(item.lapsed for item in unanswered)
+        return Ended(Result.TIMED_OUT) if out_of_time else None
+
+    def _is_moot(self, step: Step) -> bool:
+        """A machine that is off has nothing to wait for. The user's gates may still have work to do."""
+        return self._notices.down and step not in (Step.BEFORE_DRAIN, Step.AFTER_DRAIN, Step.COMPLETE)
 
     def _skips(self, step: Step) -> bool:
         return any(step in item.skips for item in self._notices.unanswered)
@@ -110,7 +125,7 @@ class Control:
         if not self._undecided():
             return "no effect, the instance is already released"
         if step == self._journal.step:
-            self.held = False
+            self.held, self.resumed_at = False, workflow.time()
         if step in (Step.COMPLETE, Step.DONE):
             return "a hook is always completed, so only a hold can be skipped here"
         for item in self._undecided():
@@ -124,7 +139,7 @@ class Control:
         return "evictions stop, and the instance is kept alive"
 
     def _resume(self, _: Instruction) -> str:
-        was_held, self.held = self.held, False
+        was_held, self.held, self.resumed_at = self.held, False, workflow.time()
         return "the run goes on" if was_held else "no effect, the run was not held"
 
     def _extend(self, instruction: Instruction) -> str:

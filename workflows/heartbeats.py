@@ -7,9 +7,10 @@ from typing import Literal
 from temporalio import workflow
 
 from activities.aws.hooks import HookDefinition
-from activities.notices import Notice
+from activities.instance import InstanceActivities
+from activities.notices import Cause, Notice
 from activities.requests import HookCall
-from activities.termination import TerminationActivities
+from activities.values import plain
 from workflows.calls import Calls
 from workflows.contract import NoticeStatus, Step
 from workflows.journal import Journal
@@ -22,9 +23,11 @@ HEARTBEATS_PER_TIMEOUT = 3
 class Received:
     notice: Notice
     state: Literal["new", "open", "closed"] = "new"
+    confirmed: bool = False  # It is or was open, and so was no stale message.
     ceiling: float | None = None
     last_heartbeat: float | None = None
     keeper: "asyncio.Task[None] | None" = None
+    lapsed: bool = False  # A recommendation that nothing followed.
     # Orders are kept with each notice, so that they do not apply to one that joins after them.
     aborted: bool = False
     skips: set[Step] = field(default_factory=set)
@@ -42,6 +45,8 @@ class Notices:
     def __init__(self, calls: Calls, journal: Journal) -> None:
         self.all: list[Received] = []
         self.ours = False
+        self.down = False
+        self.recommendation_lasts = 0.0
         self._calls = calls
         self._journal = journal
 
@@ -57,13 +62,34 @@ class Notices:
     def ceiling(self) -> float | None:
         return min((item.ceiling for item in self.unanswered if item.ceiling is not None), default=None)
 
+    @property
+    def doomed(self) -> bool:
+        """A notice has shown that the instance will go, whatever we do."""
+        return any(item.notice.dooms and item.confirmed for item in self.all)
+
+    @property
+    def only_recommended(self) -> bool:
+        return bool(self.open) and all(notice.cause == Cause.REBALANCE for notice in self.open)
+
+    def went_down(self) -> None:
+        if not self.down:
+            self.down = True
+            self._journal.note("the instance is off, so there is nothing left to wait for")
+
+    def stop_lapsing(self) -> None:
+        for item in self.all:
+            item.lapsed = False
+
     def add(self, notice: Notice) -> None:
+        if notice.cause == Cause.DOWN:
+            self.went_down()
+            return
         if any(item.notice.key == notice.key for item in self.all):
             return
         if notice.hook and not notice.hook.token and any(i.is_same_hook(notice) for i in self.unanswered):
             return
         self.all.append(Received(notice))
-        self._journal.note(f"received {notice.title}")
+        self._journal.note(f"received {notice.title}" + (f" ({plain(notice.event)})" if notice.event else ""))
         if self.ours:
             self.take_ownership()
 
@@ -74,13 +100,20 @@ class Notices:
                 item.keeper = item.keeper or asyncio.create_task(self._keep_alive(item))
             elif item.state == "new":
                 item.ceiling = item.notice.deadline
-                item.state = "closed" if item.ceiling and item.ceiling <= workflow.time() else "open"
+                item.confirmed = not item.ceiling or item.ceiling > workflow.time()
+                item.state = "open" if item.confirmed else "closed"
+                if item.notice.cause == Cause.REBALANCE:
+                    item.keeper = asyncio.create_task(self._let_lapse(item))
+
+    async def _let_lapse(self, item: Received) -> None:
+        await workflow.sleep(max(1, self.recommendation_lasts), summary="until the recommendation lapses")
+        item.lapsed = True
 
     async def _keep_alive(self, item: Received) -> None:
         notice = item.notice
         while item in self.unanswered:
             call = HookCall(instance_id=notice.instance_id, notice=notice, first=item.state == "new")
-            beat = await self._calls.start(TerminationActivities.heartbeat, call, notice.title)
+            beat = await self._calls.start(InstanceActivities.heartbeat, call, notice.title)
             if item not in self.unanswered:  # Completed while this heartbeat was under way.
                 return
             if not beat.open:
@@ -94,7 +127,8 @@ class Notices:
             await workflow.sleep(pause, summary="until the next heartbeat")
 
     def _confirm(self, item: Received, hook: HookDefinition) -> None:
-        item.state, item.ceiling = "open", hook.ceiling(item.notice.time, workflow.time())
+        item.state, item.confirmed = "open", True
+        item.ceiling = hook.ceiling(item.notice.time, workflow.time())
         for twin in self.unanswered:
             # The sweep found it first, with no token. One action is completed once.
             if twin is not item and twin.is_same_hook(item.notice) and not _has_token(twin):

@@ -24,6 +24,8 @@ class Instruction:
     reason: str = ""
     step: Step | None = None
     seconds: float | None = None
+    request: str | None = None
+    group: str | None = None  # For the slot workflow, where it names the group to hold or resume.
 
     def __str__(self) -> str:
         return f"{self.order} ({self.reason})" if self.reason else str(self.order)
@@ -53,11 +55,16 @@ def read_instruction(name: str, payload: object) -> Instruction:
     seconds = None
     if order == Order.EXTEND and (key := next((k for k in ("duration", "seconds") if k in fields), None)):
         seconds = parse_duration(fields.pop(key))
+    request, group = (fields.pop(key, None) for key in ("id", "group"))
+    if not isinstance(group, str | None):
+        raise ValueError("group must be text")
     reason = [_text(fields.pop("reason"))] if fields.get("reason") else []
     reason += [
         f"{key}: {_text(value)}" for key, value in list(fields.items())[:10] if value not in (None, "")
     ]
-    return Instruction(order, plain("; ".join(reason)), step, seconds)
+    return Instruction(
+        order, plain("; ".join(reason)), step, seconds, plain(_text(request), 64) if request else None, group
+    )
 
 
 def _as_fields(order: Order, payload: object) -> dict[str, object]:

@@ -5,11 +5,12 @@ from typing import Literal
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from activities.policy import Policy
 from activities.progress import Progress
 from activities.slots import CLAIM_SIGNAL, Answer, Claim
 from workflows.calls import wait_at_most
+from workflows.clocks import Clocks
 from workflows.contract import Step
+from workflows.control import Control
 from workflows.journal import Journal
 from workflows.names import slots_id
 
@@ -19,11 +20,13 @@ LONGEST_REMINDER = 900.0
 
 
 class Slot:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, clocks: Clocks, control: Control) -> None:
         info = workflow.info()
         self.claim = self._told = Claim(workflow_id=info.workflow_id, run_id=info.run_id, state="free")
         self.behind: tuple[str, ...] = ()
         self._journal = journal
+        self._clocks = clocks
+        self._control = control
         self._telling = False
 
     @property
@@ -34,17 +37,22 @@ class Slot:
     def settled(self) -> bool:
         return self.claim == self._told and not self._telling
 
-    def request(self, policy: Policy) -> None:
+    def request(self) -> None:
         if self.claim.state == "free":
-            self._change("waiting", policy)
+            self._change("waiting")
 
-    def seize(self, policy: Policy) -> None:
+    def seize(self) -> None:
         """Urgent work passes the queue, but still counts against the limit."""
         if not self.granted:
-            self._change("holding", policy)
+            self._change("holding")
 
     def free(self) -> None:
-        self.claim, self.behind = self.claim.model_copy(update={"state": "free"}), ()
+        if self.claim.state != "free":
+            forced_at = workflow.time() if self._clocks.spent.forced else None
+            self.claim, self.behind = (
+                self.claim.model_copy(update={"state": "free", "forced_at": forced_at}),
+                (),
+            )
 
     def hear(self, answer: Answer) -> None:
         if answer.ticket != self.claim.ticket or self.claim.state != "waiting":
@@ -83,7 +91,8 @@ class Slot:
         if (claim.state, self.claim.state, self.claim.ticket) != ("waiting", "holding", claim.ticket):
             self._told = claim  # Unless its grant has overtaken the confirmation that it arrived.
 
-    def _change(self, state: Literal["waiting", "holding"], policy: Policy) -> None:
+    def _change(self, state: Literal["waiting", "holding"]) -> None:
+        policy = self._clocks.policy
         update = {
             "state": state,
             "ticket": self.claim.ticket + 1,
@@ -91,5 +100,8 @@ class Slot:
             "group": self._journal.group,
             "limit": policy.max_drain_concurrency,
             "group_limit": policy.max_group_drain_concurrency,
+            "hold_after_forced": policy.hold_after_forced,
+            "urgent": self._clocks.near_ceiling,
+            "resumed_at": self._control.resumed_at,
         }
         self.claim, self.behind = self.claim.model_copy(update=update), ()

@@ -9,11 +9,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import FailureError
 
-from activities.slots import ANSWER_SIGNAL, CLAIM_SIGNAL, Answer, Claim, RollCall, SlotActivities
+from activities.slots import ANSWER_SIGNAL, CLAIM_SIGNAL, Answer, Claim, RollCall, SlotActivities, SlotsState
 from workflows.calls import Calls
-from workflows.contract import SLOTS, STATUS_QUERY, TERMINATION, SlotsState
+from workflows.contract import SLOTS, STATUS_QUERY, TERMINATION, Order
+from workflows.holds import GroupHolds
+from workflows.signals import decode, read_instruction
 
 # How often, while anyone waits, the holders are checked for having been terminated.
 AUDIT_INTERVAL = 3.0
@@ -51,6 +54,7 @@ class DrainSlots:
         self._state = state
         self._calls = Calls(state.takeover_time)
         self._claims = {claim.workflow_id: claim for claim in state.claims or ()}
+        self._holds = GroupHolds(state, self._calls)
         self._heard_from: set[str] = set()
         self._explained: dict[str, Answer] = {}
         self._answers: list[asyncio.Task[None]] = []
@@ -64,11 +68,17 @@ class DrainSlots:
         while not self._is_long():
             await workflow.wait_condition(lambda: self._changed or self._is_long())
             self._changed = False
-            for claim in next_in_line(list(self._claims.values())):
+            claims = list(self._claims.values())
+            self._holds.pass_on(claims)
+            for claim in next_in_line(
+                [c for c in claims if c.state == "holding" or not self._holds.covers(c)]
+            ):
                 self._claims[claim.workflow_id] = claim.model_copy(update={"state": "holding"})
                 self._answer(claim, Answer(ticket=claim.ticket, granted=True))
         audits.cancel()
-        await workflow.wait_condition(lambda: all(answer.done() for answer in self._answers))
+        await workflow.wait_condition(
+            lambda: self._holds.settled and all(answer.done() for answer in self._answers)
+        )
         workflow.continue_as_new(self.status())
 
     @workflow.signal(name=CLAIM_SIGNAL)
@@ -76,13 +86,27 @@ class DrainSlots:
         self._heard_from.add(claim.workflow_id)
         if claim.state == "free":
             self._claims.pop(claim.workflow_id, None)
+            self._holds.count_if_forced(claim)
         elif not self._is_granted(claim):  # A reminder can cross its grant. It keeps its place in any case.
             self._claims[claim.workflow_id] = claim
         self._changed = True
 
+    @workflow.signal(dynamic=True)
+    def order(self, name: str, payloads: Sequence[RawValue]) -> None:
+        """`hold` and `resume`, for the payload's `group` or else for all."""
+        try:
+            instruction = read_instruction(name, decode(payloads))
+            if instruction.order not in (Order.HOLD, Order.RESUME):
+                raise ValueError("the slot workflow takes only hold and resume")
+        except ValueError as error:
+            workflow.logger.warning(f"signal refused: {error}")
+            return
+        self._holds.obey(instruction)
+        self._changed = True
+
     @workflow.query(name=STATUS_QUERY)
     def status(self) -> SlotsState:
-        return self._state.model_copy(update={"claims": tuple(self._claims.values())})
+        return self._state.model_copy(update={"claims": tuple(self._claims.values()), **self._holds.state()})
 
     def _is_granted(self, claim: Claim) -> bool:
         return self._claims.get(claim.workflow_id) == claim.model_copy(update={"state": "holding"})

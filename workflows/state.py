@@ -1,13 +1,16 @@
-"""The parts of one termination, wired together. They exist before any signal is handled."""
+"""The parts of one termination or launch, wired together. They exist before any signal is handled."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from temporalio import workflow
 from temporalio.common import RawValue
 
 from activities.execution import PROGRESS_SIGNAL
+from activities.gates import GateStep
 from activities.notices import Notice
+from activities.ownership import Identity
+from activities.policy import Policy
 from activities.progress import Checkpoint
 from activities.slots import ANSWER_SIGNAL, Answer
 from activities.values import plain
@@ -17,6 +20,7 @@ from workflows.contract import NOTICE_SIGNAL, Report, Result, RunRequest, Status
 from workflows.control import Control
 from workflows.heartbeats import Notices
 from workflows.journal import Journal
+from workflows.publicity import Publicity
 from workflows.signals import decode, decode_as, read_instruction
 from workflows.slot import Slot
 from workflows.status import as_markdown, summarize
@@ -24,33 +28,44 @@ from workflows.waits import Waits
 
 
 class RunState:
-    def __init__(self, request: RunRequest) -> None:
+    def __init__(self, request: RunRequest, kind: str, time_limit: Callable[[Policy], float]) -> None:
         self.calls = Calls(request.takeover_time)
         self.journal = Journal(request.instance_id, Step.FIND_NODE, self._publish)
         self.notices = Notices(self.calls, self.journal)
-        self.clocks = Clocks(self.notices)
+        self.clocks = Clocks(self.notices, time_limit)
         self.control = Control(self.notices, self.clocks, self.journal)
-        self.slot = Slot(self.journal)
+        self.slot = Slot(self.journal, self.clocks, self.control)
         self.waits = Waits(self.calls, self.control, self.clocks, self.slot, self.journal)
+        self.publicity = Publicity(kind, self.calls, self.journal)
+        self.gates: list[GateStep] = []  # Those still to be called.
+        self._duties: list[asyncio.Task[None]] = []
 
-    def begin(self) -> None:
-        self._duties = [
-            asyncio.create_task(duty) for duty in (self.clocks.keep_time(), self.slot.keep_informed())
-        ]
+    def adopt(self, identity: Identity) -> None:
+        self.clocks.policy, self.gates = identity.policy, list(identity.gates)
+        self.notices.recommendation_lasts = identity.policy.rebalance_drain
+        self.journal.group, self.publicity.has_webhook = identity.group, identity.notifies
 
     async def has_more_to_do(self) -> bool:
-        await workflow.wait_condition(lambda: self.slot.settled or bool(self.notices.unanswered))
+        if not self._duties:
+            self._duties = [
+                asyncio.create_task(self.clocks.keep_time()),
+                asyncio.create_task(self.slot.keep_informed()),
+            ]
+        await workflow.wait_condition(
+            lambda: (self.slot.settled and self.publicity.settled) or bool(self.notices.unanswered)
+        )
         # No await may come between this answer and the run's return, or a notice could be left unread.
         return bool(self.notices.unanswered)
 
     def finish(self) -> Report:
         journal = self.journal
-        journal.result = journal.result or Result.GONE
-        journal.step = Step.DONE
-        journal.note(f"finished: {journal.result}")
-        forced = self.clocks.spent.forced
+        journal.result = result = journal.result or Result.GONE
+        journal.enter(Step.DONE)
         return Report(
-            result=journal.result, instance_id=journal.instance_id, node=journal.node, forced_pods=forced
+            result=result,
+            instance_id=journal.instance_id,
+            node=journal.node,
+            forced_pods=self.clocks.spent.forced,
         )
 
     def receive(self, name: str, payloads: Sequence[RawValue]) -> None:
@@ -96,4 +111,13 @@ class RunState:
         self.notices.add(notice)
 
     def _publish(self) -> None:
-        workflow.set_current_details(as_markdown(self.status()))
+        status = self.status()
+        workflow.set_current_details(as_markdown(status))
+        if status.blocked and status.step == Step.DRAIN:
+            blockers = tuple(
+                pod.name for pod in status.pods if pod.state in ("blocked", "failing", "finishing")
+            )
+            self.publicity.tell("blocked", status.summary, blockers)
+        if forced := self.clocks.spent.forced:
+            text = f"Pods on node {status.node} were deleted against their budgets: {', '.join(forced)}."
+            self.publicity.tell("forced", text, forced)

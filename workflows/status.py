@@ -9,6 +9,16 @@ RECENT_ENTRIES = 6
 _WAITS_FOR = {
     Step.FIND_NODE: "the instance's Node to be found",
     Step.CORDON: "the cordon to be confirmed",
+    Step.CAPACITY: "its group's replacement nodes",
+    Step.BEFORE_DRAIN: "its gates",
+    Step.AFTER_DRAIN: "its gates",
+    Step.BEFORE_READY: "its gates",
+    Step.AFTER_READY: "its gates",
+    Step.READY: "its Node to be Ready",
+    Step.STAND_BY: "a termination to follow the rebalance recommendation",
+    Step.WINDOW: "the time to replace it before its maintenance",
+    Step.REPLACE: "its group to replace it",
+    Step.RESTORE: "our changes to be undone",
     Step.SLOT: "a drain slot",
     Step.DEREGISTER: "the search for its load balancers",
     Step.DRAIN: "its pods to leave",
@@ -25,19 +35,28 @@ _ENDINGS = {
     Result.TIMED_OUT: "ran out of time",
     Result.NO_NODE: "had no running Node to drain",
     Result.NOT_OURS: "is not ours, and was left alone",
-    Result.GONE: "had no hook left open",
+    Result.GONE: "had nothing left to wait for",
+    Result.GATE_FAILED: "was abandoned because a gate failed",
+    Result.LAUNCHED: "was launched",
+    Result.UNVERIFIED: "was let into service unchecked, because the cluster could not be seen in time",
+    Result.REPLACED: "is being replaced before its maintenance",
 }
 
 
+def _subject(journal: Journal) -> str:
+    return f"Node {journal.node}" if journal.node else f"Instance {journal.instance_id}"
+
+
+def describe_result(journal: Journal, result: Result) -> str:
+    return f"{_subject(journal)} {_ENDINGS[result]}."
+
+
 def summarize(journal: Journal, *, held: bool) -> str:
-    subject = f"Node {journal.node}" if journal.node else f"Instance {journal.instance_id}"
     if journal.step == Step.DONE and journal.result:
-        return f"{subject} {_ENDINGS[journal.result]}."
+        return describe_result(journal, journal.result)
     if held:
-        return (
-            f"{subject} is on hold at step {journal.step}, until it is resumed or AWS's deadline comes near."
-        )
-    return f"{subject} is waiting for {journal.progress.waiting_for or _WAITS_FOR[journal.step]}."
+        return f"{_subject(journal)} is on hold at step {journal.step}, until it is resumed or AWS's deadline is near."
+    return f"{_subject(journal)} is waiting for {journal.progress.waiting_for or _WAITS_FOR[journal.step]}."
 
 
 def as_markdown(status: Status) -> str:

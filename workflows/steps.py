@@ -4,202 +4,208 @@ import asyncio
 
 from temporalio import workflow
 
-from activities.aws.deregistration import Membership
-from activities.aws.hooks import HookResult
+from activities.aws.balancers import Membership
+from activities.instance import InstanceActivities
 from activities.kube.nodes import NodeRef
-from activities.ownership import Identity
-from activities.requests import Deregistered, HookCall, NodeRemoval, NodeSearch, Subject, Work
+from activities.notices import Cause
+from activities.requests import Deregistered, GateCall, NodeRemoval, Subject, Work
 from activities.termination import TerminationActivities as Activities
 from workflows.calls import settle
-from workflows.contract import Result, Step
-from workflows.control import Ended
+from workflows.contract import ABANDONS, Result, Step
+from workflows.passes import Pass
 from workflows.state import RunState
 
-ABANDONS = (Result.ABORTED, Result.TIMED_OUT)
-UNTOUCHED = (Result.NOT_OURS, Result.GONE)
+# The share of the time to the ceiling that one gate may take from an urgent drain.
+URGENT_GATE_SHARE = 0.1
+# After a Spot stop, by when a Node that is Ready must have been started again.
+STOP_SETTLES = 120.0
 
 
-class Steps:
-    """One pass over the steps. A notice that joins too late for a pass gets a new one."""
-
+class Steps(Pass):
     def __init__(self, run: RunState) -> None:
-        self._run = run
-        self._instance_id = run.journal.instance_id
-        self._began = workflow.time()
-        self._node: NodeRef | None = None
+        super().__init__(run)
         self._may_evict = False
-        self._may_return = False
+        self._drained = False
         self._has_volumes = False
         self._memberships: tuple[Membership, ...] = ()
         self._recorder: asyncio.Task[None] | None = None
         self._hurried_deregistration: workflow.ActivityHandle[Deregistered] | None = None
-        run.control.skipped, run.control.answering = set(), []
 
     async def find_node(self) -> NodeRef | None:
-        """The Node to drain, once the instance is known to be ours and a hook of its to be open."""
+        """The Node to drain, once the instance is known to be ours and a notice of its to be open."""
         run = self._run
-        run.journal.enter(Step.FIND_NODE)
-        identity, node = await self._claim_instance()
-        run.notices.take_ownership()
-        if not node and not identity.is_down:
-            node = await run.control.outcome(Step.FIND_NODE, self._search(identity))
-        await run.control.until(Step.COMPLETE, lambda: bool(run.notices.open))
-        self._node, run.journal.node = node, node.name if node else run.journal.node
+        identity = await self._claim_instance()
         if identity.is_down:
-            run.journal.note("the instance is already off, so there is nothing to drain")
-        return None if identity.is_down else node
+            run.notices.went_down()
+        if not self._node and run.control.allows(Step.FIND_NODE):
+            self._found(await run.control.outcome(Step.FIND_NODE, self._search(identity)))
+        await self._confirm_open()
+        return self._node
 
-    async def cordon(self, node: NodeRef) -> None:
+    async def cordon(self) -> None:
         run = self._run
         if not run.clocks.policy.patience:
             run.journal.note("cordon and drain are turned off by --drain-timeout or --drain-retries")
+            run.control.skipped_by_policy = True
         elif run.control.allows(Step.CORDON):
             run.journal.enter(Step.CORDON)
-            subject = Subject(instance_id=self._instance_id, node=node, notices=run.notices.open)
+            subject = self._subject()
             exists = await run.control.outcome(
-                Step.CORDON, run.calls.start(Activities.cordon, subject, node.name)
+                Step.CORDON, run.calls.start(Activities.cordon, subject, run.journal.node)
             )
             self._may_evict = bool(exists)
             if exists:
                 self._recorder = asyncio.create_task(self._record_later_notices(subject))
-            elif exists is not None:
-                self._node = None
+                causes = ", ".join(notice.title for notice in subject.notices)
+                run.publicity.tell(
+                    "started", f"Node {run.journal.node} is cordoned and will be drained ({causes})."
+                )
+
+    async def wait_for_capacity(self) -> None:
+        run = self._run
+        if self._may_evict and run.clocks.policy.capacity_wait and run.journal.group:
+            await run.waits.run(
+                Step.CAPACITY, Activities.wait_for_capacity, self._work(), yields_to_ceiling=True
+            )
 
     async def wait_for_slot(self) -> None:
         if self._may_evict:
             await self._run.waits.get_slot(Step.DRAIN)
 
-    async def deregister(self, node: NodeRef) -> None:
+    async def gates(self, step: Step) -> None:
+        if self._run.notices.doomed:  # Gates are for a machine that goes, not for a drain that may be undone.
+            await super().gates(step)
+
+    async def deregister(self) -> None:
         run = self._run
-        if not run.clocks.policy.with_deregister:
+        if not self._node or not run.clocks.policy.with_deregister:
             return
-        work, urgent = self._work(node), lambda: run.clocks.near_ceiling
-        if done := await run.waits.run(Step.DEREGISTER, Activities.deregister, work, give_way=urgent):
+        if done := await run.waits.run(
+            Step.DEREGISTER, Activities.deregister, self._work(), yields_to_ceiling=True
+        ):
             self._memberships = done.memberships
         elif run.control.allows(Step.DEREGISTER):  # There is no time to search first: the drain goes ahead.
-            work = self._work(node, urgent=True)
-            self._hurried_deregistration = run.calls.start(Activities.deregister, work, node.name, long=True)
+            work = self._work().model_copy(update={"urgent": True})
+            self._hurried_deregistration = run.calls.start(
+                Activities.deregister, work, work.node.name, long=True
+            )
 
-    async def drain(self, node: NodeRef) -> None:
+    async def drain(self) -> None:
+        run = self._run
         if self._may_evict:
-            drained = await self._run.waits.run(Step.DRAIN, Activities.drain, self._work(node))
+            run.publicity.outcomes["node_drain"] = False
+            drained = await run.waits.run(Step.DRAIN, Activities.drain, self._work())
+            self._drained = run.publicity.outcomes["node_drain"] = drained is not None
             self._has_volumes = drained is not None and drained.has_volumes
-        self._run.slot.free()
+        run.slot.free()
 
-    async def wait_for_volumes(self, node: NodeRef) -> None:
+    async def wait_for_volumes(self) -> None:
         if self._has_volumes:
-            await self._run.waits.run(Step.VOLUMES, Activities.wait_for_volumes, self._work(node))
+            await self._run.waits.run(Step.VOLUMES, Activities.wait_for_volumes, self._work())
 
-    async def wait_for_balancers(self, node: NodeRef) -> None:
+    async def wait_for_balancers(self) -> None:
         run = self._run
         if self._hurried_deregistration:
             run.journal.enter(Step.BALANCERS)
             done = await run.control.outcome(Step.BALANCERS, self._hurried_deregistration)
             self._memberships, self._hurried_deregistration = done.memberships if done else (), None
         if self._memberships:
-            await run.waits.run(Step.BALANCERS, Activities.wait_for_balancers, self._work(node))
+            run.publicity.outcomes["lb_deregister"] = False
+            waited = await run.waits.run(Step.BALANCERS, Activities.wait_for_balancers, self._work())
+            run.publicity.outcomes["lb_deregister"] = waited is not None
 
-    async def wait_while_held(self) -> None:
+    async def stand_by(self) -> None:
+        """After a rebalance recommendation, the node stays empty for the termination that may follow."""
         run = self._run
-        run.journal.enter(Step.COMPLETE)
-        await run.control.until(Step.COMPLETE, lambda: not run.control.held)
+        if run.notices.only_recommended:
+            run.journal.enter(Step.STAND_BY)
+            await workflow.wait_condition(
+                lambda: run.control.interrupts(Step.STAND_BY) or not run.notices.only_recommended
+            )
+            run.notices.stop_lapsing()
 
-    def result(self, node: NodeRef | None) -> Result:
+    def result(self) -> Result:
         run = self._run
-        if run.control.skipped or (node and not run.clocks.policy.patience):
+        if run.control.skipped or run.control.skipped_by_policy:
             return Result.SKIPPED
-        if not self._may_evict:
-            return Result.NO_NODE
-        return Result.FORCED if run.clocks.spent.forced else Result.DRAINED
+        if self._drained or run.journal.result in (Result.DRAINED, Result.FORCED):
+            return Result.FORCED if run.clocks.spent.forced else Result.DRAINED
+        has_hook = any(notice.hook for notice in run.notices.open)
+        return Result.GONE if run.notices.down and not has_hook else Result.NO_NODE
 
-    async def complete(self, result: Result) -> None:
-        run = self._run
-        run.slot.free()
+    async def complete(self, result: Result | None) -> None:
+        self._run.slot.free()
         if self._hurried_deregistration:
             await settle(self._hurried_deregistration)
-        run.control.answering = answering = run.control.answered_by(result)
-        self._may_return = any(item.notice.may_return for item in run.notices.all)
-        if result not in UNTOUCHED:
-            run.journal.enter(Step.COMPLETE)
-            await workflow.wait_condition(lambda: all(item.state != "new" for item in answering))
-            answer: HookResult = "ABANDON" if result in ABANDONS else "CONTINUE"
-            for item in answering:
-                if item.notice.hook and item.state == "open":
-                    call = HookCall(instance_id=self._instance_id, notice=item.notice, result=answer)
-                    await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
-                    item.state = "closed"
-                    run.journal.note(f"{item.notice.title} completed with {answer}")
-        for item in answering:
-            item.state = "closed"
-        if result not in UNTOUCHED or run.journal.result is None:
-            run.journal.result = result
+        await super().complete(result)
 
-    async def delete_node(self) -> None:
+    async def settle_node(self) -> None:
+        """Delete the Node of an instance that goes. Give back one that stays, unless it was drained by hand."""
         run = self._run
         if self._recorder:
             self._recorder.cancel()
-        if not self._node or run.notices.unanswered:
+            await workflow.wait_condition(self._recorder.done)
+        if not self._node or run.notices.unanswered or not any(item.confirmed for item in run.notices.all):
             return
+        manual = [item.notice for item in run.notices.all if item.notice.cause == Cause.MANUAL]
+        goes = run.notices.doomed or run.notices.down
+        if not goes and (run.journal.result == Result.ABORTED or not manual):
+            await self.restore()
+            return
+        if not goes and any(notice.replace for notice in manual) and run.journal.result not in ABANDONS:
+            goes = await self._replace()
+        await self._delete_node(self._node, keep=not goes)
+
+    async def _replace(self) -> bool:
+        run = self._run
+        run.journal.enter(Step.REPLACE)
+        refusal = await run.calls.start(InstanceActivities.replace, Subject(instance_id=self._instance_id))
+        run.journal.note(
+            f"the instance is not replaced: {refusal}" if refusal else "the group is replacing the instance"
+        )
+        return refusal is None
+
+    async def _delete_node(self, node: NodeRef, *, keep: bool) -> None:
+        run = self._run
         run.journal.enter(Step.DELETE_NODE)
-        removal = NodeRemoval(instance_id=self._instance_id, node=self._node, keep=self._may_return)
-        if not run.control.keep_node:
-            handle = run.calls.start(Activities.delete_node, removal, self._node.name, long=True)
+        returning = [item.notice for item in run.notices.all if item.notice.may_return]
+        back = max(
+            (n.deadline + STOP_SETTLES if n.deadline else workflow.time() for n in returning), default=None
+        )
+        removal = NodeRemoval(instance_id=self._instance_id, node=node, keep=True, returns_after=back)
+        deleted = None
+        if not (keep or returning or run.control.keep_node):
+            handle = run.calls.start(
+                Activities.delete_node, removal.model_copy(update={"keep": False}), node.name, long=True
+            )
             await workflow.wait_condition(
                 lambda: handle.done() or bool(run.notices.open) or run.control.keep_node
             )
-            if (deleted := await settle(handle)) is not None:
-                run.journal.note("the Node is deleted" if deleted else "the Node is kept")
-                return
-        if run.control.keep_node:
-            await run.calls.start(Activities.delete_node, removal.model_copy(update={"keep": True}))
+            deleted = await settle(handle)
+        if deleted is None and not run.notices.open:
+            deleted = await run.calls.start(Activities.delete_node, removal, f"keep {node.name}")
+        if deleted is not None:
+            run.journal.note("the Node is deleted" if deleted else "the Node is kept, and stays cordoned")
 
-    async def _claim_instance(self) -> tuple[Identity, NodeRef | None]:
-        """Raises Ended unless the instance is ours."""
+    async def _call_gate(self, step: Step, call: GateCall) -> bool:
+        """Near the ceiling, a gate can neither use up the pods' time nor call off their drain."""
         run = self._run
-        while True:
-            seen = len(run.notices.all)
-            notices = tuple(item.notice for item in run.notices.unanswered)
-            identity = await run.calls.start(
-                Activities.identify, Subject(instance_id=self._instance_id, notices=notices)
-            )
-            if not run.notices.ours:  # A run keeps the policy that it started with.
-                run.clocks.policy, run.journal.group = identity.policy, identity.group
-            run.journal.node = identity.node.name if identity.node else run.journal.node
-            if identity.ours or run.notices.ours:
-                return identity, identity.node
-            if identity.ours is None and (node := await self._await_first_sight(identity, seen)):
-                return identity, node
-            if len(run.notices.all) == seen:  # Otherwise the newcomer may show that it is ours.
-                raise Ended(Result.NOT_OURS)
-
-    async def _await_first_sight(self, identity: Identity, seen: int) -> NodeRef | None:
-        run, search = self._run, self._search(identity)
-        await workflow.wait_condition(
-            lambda: search.done() or len(run.notices.all) > seen or run.control.interrupts(Step.FIND_NODE)
-        )
-        return await settle(search)
-
-    def _search(self, identity: Identity) -> workflow.ActivityHandle[NodeRef | None]:
-        search = NodeSearch(instance_id=self._instance_id, join_by=identity.join_by)
-        return self._run.calls.start(Activities.find_node, search, long=True)
+        if step != Step.BEFORE_DRAIN:
+            return await super()._call_gate(step, call)
+        if waited := await run.waits.run(step, InstanceActivities.gate, call, yields_to_ceiling=True):
+            return waited.end == "done"
+        timeout = max(1, URGENT_GATE_SHARE * ((run.notices.ceiling or 0) - workflow.time()))
+        hurried = call.gate.model_copy(update={"timeout": min(call.gate.timeout, timeout)})
+        await super()._call_gate(step, call.model_copy(update={"gate": hurried}))
+        return True
 
     async def _record_later_notices(self, recorded: Subject) -> None:
         """The lifeline learns of hooks from the Node."""
         notices = self._run.notices
         while True:
             await workflow.wait_condition(lambda: any(n not in recorded.notices for n in notices.open))  # noqa: B023
-            recorded = recorded.model_copy(update={"notices": notices.open})
+            recorded = self._subject()
             await self._run.calls.start(Activities.cordon, recorded, "record a later notice")
 
-    def _work(self, node: NodeRef, *, urgent: bool = False) -> Work:
-        clocks = self._run.clocks
-        return Work(
-            instance_id=self._instance_id,
-            node=node,
-            policy=clocks.policy,
-            limits=clocks.limits(held=False),
-            spent=clocks.spent,
-            since=self._began,
-            urgent=urgent,
-            memberships=self._memberships,
-        )
+    def _work(self) -> Work:
+        return Work(**self._terms(), memberships=self._memberships)

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from temporalio import workflow
 
-from activities.progress import Checkpoint, Progress, Waited
-from activities.requests import Work
+from activities.progress import Checkpoint, Waited
+from activities.requests import Timed
 from workflows.calls import Activity, Calls, settle
 from workflows.clocks import Clocks
 from workflows.contract import Result, Step
@@ -14,6 +14,7 @@ from workflows.control import Control, Ended
 from workflows.journal import Journal
 from workflows.slot import Slot
 
+T = TypeVar("T", bound=Timed)
 W = TypeVar("W", bound=Waited)
 
 STEPS_IN_A_SLOT = (Step.DEREGISTER, Step.DRAIN)
@@ -30,10 +31,15 @@ class Waits:
         self._listening = False
 
     async def run(
-        self, step: Step, method: Activity[Work, W], work: Work, give_way: Callable[[], bool] = lambda: False
+        self, step: Step, method: Activity[T, W], work: T, *, yields_to_ceiling: bool = False
     ) -> W | None:
-        """None if the step was skipped, or had to give way."""
-        while await self._may_start(step) and not give_way():
+        """None if the step was skipped, or gave way because the ceiling is near."""
+
+        def give_way() -> bool:
+            return yields_to_ceiling and self._clocks.near_ceiling
+
+        self._clocks.spent = self._clocks.spent.model_copy(update={"step": 0})
+        while not give_way() and await self._may_start(step) and not give_way():
             if waited := await self._attempt(step, method, work, give_way):
                 return waited
         return None
@@ -48,10 +54,10 @@ class Waits:
         control, slot = self._control, self._slot
         while await self._unpaused(step):
             if self._clocks.near_ceiling or not control.allows(Step.SLOT):
-                slot.seize(self._clocks.policy)
+                slot.seize()
             if slot.granted:
                 return True
-            slot.request(self._clocks.policy)
+            slot.request()
             self._journal.enter(Step.SLOT)
             await workflow.wait_condition(
                 lambda: (
@@ -77,7 +83,7 @@ class Waits:
         return self._control.allows(step)
 
     async def _attempt(
-        self, step: Step, method: Activity[Work, W], work: Work, give_way: Callable[[], bool]
+        self, step: Step, method: Activity[T, W], work: T, give_way: Callable[[], bool]
     ) -> W | None:
         control, clocks = self._control, self._clocks
         limits = clocks.limits(held=control.held)
@@ -88,22 +94,21 @@ class Waits:
         self._journal.enter(step)
         self._turn, self._listening = self._turn + 1, True
         work = work.model_copy(update={"limits": limits, "spent": clocks.spent, "turn": self._turn})
-        handle = self._calls.start(method, work, work.node.name, long=True)
+        handle = self._calls.start(method, work, self._journal.node, long=True)
         await workflow.wait_condition(
             lambda: handle.done() or outdated() or give_way() or control.interrupts(step)
         )
         waited = await settle(handle)
         self._listening = False
+        if waited:
+            clocks.record(waited.spent, workflow.time())
         self._stop_the_clock()
         if waited is None:
             return None
-        clocks.record(waited.spent, workflow.time())
-        if waited.note:
-            self._journal.note(waited.note)
+        self._journal.note_once(waited.notes)
         if waited.end == "timed out" and not outdated():  # An extension may have come just in time.
             raise Ended(Result.TIMED_OUT)
-        return waited if waited.end == "done" else None
+        return waited if waited.end in ("done", "failed") else None
 
     def _stop_the_clock(self) -> None:
-        progress: Progress = self._journal.progress
-        self._journal.show(progress.model_copy(update={"patience_runs": False}))
+        self._journal.show(self._journal.progress.model_copy(update={"patience_runs": False}))

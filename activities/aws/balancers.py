@@ -4,7 +4,6 @@ No AWS call maps an instance to its target groups, so all are read. Concurrent t
 """
 
 import time
-from collections.abc import Sequence
 
 from activities.aws.clients import Aws, AwsError, Reply, pages
 from activities.aws.pacing import Pacer
@@ -12,7 +11,7 @@ from activities.errors import Denied
 from activities.features import Feature
 from activities.policy import BalancerKind, Policy, has_tag
 from activities.tasks import SharedReads
-from activities.values import Value
+from activities.values import Instant, Value
 
 _DELETED = {"TargetGroupNotFound", "LoadBalancerNotFound", "AccessPointNotFound"}
 _MARKER = ("NextMarker", "Marker")
@@ -38,6 +37,13 @@ class Target(Value):
     draining: bool = False
 
 
+class Membership(Value):
+    balancer: Balancer
+    ports: tuple[int, ...] = ()
+    in_use: bool = True  # False if someone else has already deregistered it.
+    left_at: Instant | None = None
+
+
 class Listed(Value):
     balancer: Balancer
     members: frozenset[str] | None = None  # Only a Classic listing names them.
@@ -52,6 +58,9 @@ class Balancers:
         self._targets = SharedReads(self._describe_targets, keep=3600)
         self._delays = SharedReads(self._describe_delay, keep=3600)
         self._reading_tags = Feature("read-balancer-tags", "--deregister-tag is ignored and all are searched")
+        self._registering = Feature(
+            "register-targets", "an undone drain leaves registration to the controllers"
+        )
         self._reading_delays = Feature("read-deregistration-delay", "draining targets are polled more often")
 
     async def candidates(self, instance_id: str, policy: Policy, since: float) -> list[Balancer]:
@@ -73,16 +82,30 @@ class Balancers:
             return 0
         return await self._delays.since(balancer, time.time() - 60)
 
-    async def deregister(self, balancer: Balancer, targets: Sequence[Target]) -> None:
-        if balancer.kind == "target-group":
-            pairs = [{"Id": target.instance_id, "Port": target.port} for target in targets]
-            await self._write("elbv2", "deregister_targets", TargetGroupArn=balancer.id, Targets=pairs)
+    async def deregister(self, membership: Membership, instance_id: str) -> None:
+        await self._change(
+            membership, instance_id, "deregister_targets", "deregister_instances_from_load_balancer"
+        )
+
+    async def register(self, membership: Membership, instance_id: str) -> None:
+        try:
+            await self._change(
+                membership, instance_id, "register_targets", "register_instances_with_load_balancer"
+            )
+            self._registering.works()
+        except Denied as denied:
+            self._registering.turn_off(denied)
+
+    async def _change(
+        self, membership: Membership, instance_id: str, for_group: str, for_classic: str
+    ) -> None:
+        name = membership.balancer.id
+        if membership.balancer.kind == "target-group":
+            pairs = [{"Id": instance_id, "Port": port} for port in membership.ports]
+            await self._write("elbv2", for_group, TargetGroupArn=name, Targets=pairs)
         else:
             await self._write(
-                "elb",
-                "deregister_instances_from_load_balancer",
-                LoadBalancerName=balancer.id,
-                Instances=[{"InstanceId": target.instance_id} for target in targets],
+                "elb", for_classic, LoadBalancerName=name, Instances=[{"InstanceId": instance_id}]
             )
 
     async def _list(self, key: tuple[BalancerKind, str | None]) -> list[Listed]:

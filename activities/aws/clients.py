@@ -20,8 +20,9 @@ _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "Au
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId"}
 _THROTTLED = {"Throttling", "ThrottlingException", "RequestLimitExceeded", "ResourceContention"}
 _IAM_PREFIX = {"elb": "elasticloadbalancing", "elbv2": "elasticloadbalancing"}
-# SQS holds a long poll for up to 20 s.
-_READ_TIMEOUT = {"sqs": 25}
+# SQS holds a long poll for up to 20 s, and a Lambda function runs for up to 15 minutes.
+_READ_TIMEOUT = {"sqs": 25, "lambda": 910}
+_THREADS = {"lambda": 128}
 
 
 class AwsError(Unavailable):
@@ -59,7 +60,7 @@ class Aws:
 
     async def call(self, service: str, method: str, **params: object) -> Reply:
         if service not in self._pools:
-            self._pools[service] = ThreadPoolExecutor(THREADS, service)
+            self._pools[service] = ThreadPoolExecutor(_THREADS.get(service, THREADS), service)
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._pools[service], self._call, service, method, params)
 
@@ -88,7 +89,7 @@ class Aws:
                     connect_timeout=3,
                     read_timeout=_READ_TIMEOUT.get(service, 5),
                     retries={"total_max_attempts": 1},
-                    max_pool_connections=THREADS,
+                    max_pool_connections=_THREADS.get(service, THREADS),
                 )
                 self._clients[service] = self._session.client(service, config=config)  # type: ignore[call-overload]
             return self._clients[service]

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
-from activities.aws.balancers import Balancer, Balancers, Target
+from activities.aws.balancers import Balancer, Balancers, Membership, Target
 from activities.policy import Policy
 from activities.progress import Progress, Stopwatch, Waited
-from activities.values import Instant, Value
 
 log = structlog.get_logger()
 
@@ -17,12 +16,6 @@ POLL_INTERVAL = 2.0
 LONGEST_POLL_INTERVAL = 30.0
 # Whether another target is healthy must be known from a recent reading, unlike whether we are a member.
 HEALTH_AGE = 15.0
-
-
-class Membership(Value):
-    balancer: Balancer
-    ports: tuple[int, ...] = ()
-    left_at: Instant | None = None  # None if someone else deregistered it, at a time that we do not know.
 
 
 def is_last_healthy(instance_id: str, targets: Iterable[Target], is_doomed: Callable[[str], bool]) -> bool:
@@ -39,7 +32,7 @@ class Deregistration:
     async def discover(self, policy: Policy, since: float) -> list[Balancer]:
         candidates = await self._balancers.candidates(self._instance_id, policy, since)
         self._stopwatch.progress = Progress(waiting_for=f"a search of {len(candidates)} load balancers")
-        return [balancer for balancer in candidates if await self._own_targets(balancer, since)]
+        return [balancer for balancer in candidates if await self._membership(balancer, since)]
 
     async def spare_last_targets(
         self, found: list[Balancer], limit: float, is_doomed: Callable[[str], bool]
@@ -51,34 +44,37 @@ class Deregistration:
             while is_last_healthy(
                 self._instance_id, await self._balancers.targets(balancer, since), is_doomed
             ):
-                if watch.spent.last_target >= limit:
+                if watch.spent.step >= limit:
                     return f"no other healthy target appeared in {balancer.name} in time"
                 text = f"another healthy target in {balancer.name}, which has none that will stay"
                 watch.progress = Progress(waiting_for=text, blocked=True)
                 since = time.time()
-                await asyncio.sleep(min(_poll_interval(since - began), limit - watch.spent.last_target + 0.5))
-                watch.charge(work=True, last_target=True)
+                await asyncio.sleep(min(_poll_interval(since - began), limit - watch.spent.step + 0.5))
+                watch.charge(work=True, step=True)
         return ""
 
-    async def leave(self, found: list[Balancer], since: float) -> tuple[Membership, ...]:
-        memberships = []
-        for balancer in found:
-            targets = await self._own_targets(balancer, since)
-            if in_use := [target for target in targets if not target.draining]:
-                await self._balancers.deregister(balancer, in_use)
-                log.info("deregistered", balancer=balancer.name)
-            ports = tuple(target.port for target in targets if target.port)
-            memberships.append(
-                Membership(balancer=balancer, ports=ports, left_at=time.time() if in_use else None)
-            )
-        return tuple(memberships)
+    async def memberships(self, found: list[Balancer], since: float) -> tuple[Membership, ...]:
+        return tuple([item for balancer in found if (item := await self._membership(balancer, since))])
 
-    async def wait_until_drained(self, memberships: tuple[Membership, ...]) -> Waited:
-        # One balancer at a time: all must be done, so asking the others meanwhile would only use up calls.
+    async def leave(self, memberships: tuple[Membership, ...]) -> tuple[Membership, ...]:
+        left = []
         for membership in memberships:
-            names = ", ".join(item.balancer.name for item in memberships[memberships.index(membership) :][:5])
+            if membership.in_use:
+                await self._balancers.deregister(membership, self._instance_id)
+                log.info("deregistered", balancer=membership.balancer.name)
+            left.append(membership.model_copy(update={"left_at": time.time() if membership.in_use else None}))
+        return tuple(left)
+
+    async def wait_until_drained(
+        self, memberships: tuple[Membership, ...], announce: Callable[[Membership, bool], None]
+    ) -> Waited:
+        # One balancer at a time: all must be done, so asking the others meanwhile would only use up calls.
+        for index, membership in enumerate(memberships):
+            names = ", ".join(item.balancer.name for item in memberships[index:][:5])
             self._stopwatch.progress = Progress(waiting_for=f"connections to drain from {names}")
-            if not await self._drained(membership):
+            drained = await self._drained(membership)
+            announce(membership, drained)
+            if not drained:
                 return self._stopwatch.ended("timed out", "--max-time-to-process ran out")
         return self._stopwatch.ended("done")
 
@@ -89,11 +85,10 @@ class Deregistration:
         # A reading now and then before it is due shows a group that was deleted meanwhile.
         ask_at = min(due, time.time() + 4 * LONGEST_POLL_INTERVAL)
         while await self._sleep_until(ask_at):
-            targets = await self._own_targets(balancer, ask_at)
-            if not targets:
+            if (current := await self._membership(balancer, ask_at)) is None:
                 return True
-            if in_use := [target for target in targets if not target.draining]:  # A controller put it back.
-                await self._balancers.deregister(balancer, in_use)
+            if current.in_use:  # A controller put it back.
+                await self._balancers.deregister(current, self._instance_id)
             now = time.time()
             ask_at = (
                 min(due, now + 4 * LONGEST_POLL_INTERVAL) if now < due else now + _poll_interval(now - due)
@@ -110,9 +105,13 @@ class Deregistration:
             self._stopwatch.charge(work=True)
         return True
 
-    async def _own_targets(self, balancer: Balancer, since: float) -> list[Target]:
-        targets = await self._balancers.targets(balancer, since)
-        return [target for target in targets if target.instance_id == self._instance_id]
+    async def _membership(self, balancer: Balancer, since: float) -> Membership | None:
+        targets = [
+            t for t in await self._balancers.targets(balancer, since) if t.instance_id == self._instance_id
+        ]
+        in_use = [target for target in targets if not target.draining]
+        ports = tuple(target.port for target in in_use or targets if target.port)
+        return Membership(balancer=balancer, ports=ports, in_use=bool(in_use)) if targets else None
 
 
 def _poll_interval(waited: float) -> float:

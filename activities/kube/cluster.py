@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
+from activities.errors import Denied
 from activities.features import Feature
-from activities.kube.api import KubeApi
+from activities.kube.api import Json, KubeApi
+from activities.kube.deployments import parse_deployment
 from activities.kube.mirror import Mirror
 from activities.kube.nodes import Node, NodeRef, parse_node
 from activities.kube.pods import Pod, parse_budget, parse_pod
@@ -23,8 +25,10 @@ def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
 
 
 class Cluster:
-    def __init__(self, api: KubeApi) -> None:
+    def __init__(self, api: KubeApi, *, with_surge: bool = True) -> None:
         self.api = api
+        self._with_surge = with_surge
+        self.restarting = Feature("restart-deployments", "pods are evicted without a surge")
         self.deleting_pods = Feature("delete-pods", "a blocked drain keeps evicting, then times out")
         self.deleting_nodes = Feature("delete-nodes", "Nodes are left for the cloud controller to remove")
         self.reading_claims = Feature("read-claims", "no volume is awaited on a node where a pod keeps one")
@@ -55,9 +59,33 @@ class Cluster:
             poll_interval=5,
             optional=Feature("read-volumes", "instances are released without waiting for volumes to detach"),
         )
+        self.deployments = Mirror(
+            api,
+            "/apis/apps/v1/deployments",
+            parse_deployment,
+            lambda deployment: deployment.full_name,
+            watching=Feature("watch-deployments", "Deployments are listed every 10 s"),
+            poll_interval=10,
+            optional=Feature("read-deployments", "pods are evicted without a surge"),
+        )
 
     async def run(self) -> None:
-        await asyncio.gather(self.nodes.run(), self.budgets.run(), self.attachments.run())
+        surge = [self.deployments.run()] if self._with_surge else []
+        await asyncio.gather(self.nodes.run(), self.budgets.run(), self.attachments.run(), *surge)
+
+    async def read_claim(self, namespace: str, name: str) -> Json | None:
+        """None if there is no such claim or, as `reading_claims` then shows, we may not read it."""
+        try:
+            claim = await self.api.find(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}")
+        except Denied as denied:
+            self.reading_claims.turn_off(denied)
+            return None
+        self.reading_claims.works()
+        return claim
+
+    def is_doomed(self, instance_id: str) -> bool:
+        node = self.node_of(instance_id)
+        return node is not None and node.record is not None and node.unschedulable
 
     async def probe(self) -> None:
         await self.api.call("GET", "/api/v1/nodes", limit=1)

@@ -2,11 +2,23 @@
 
 from collections.abc import Callable, Sequence
 
+from activities.aws.balancers import Membership
 from activities.errors import Denied, Unavailable
 from activities.kube.api import Json, Refused
 from activities.kube.cluster import Cluster
-from activities.kube.nodes import EXCLUSION_LABELS, RECORD_ANNOTATION, Node, NodeRecord, NodeRef, parse_node
+from activities.kube.nodes import (
+    EXCLUSION_LABELS,
+    LEGACY_MESSAGE,
+    RECORD_ANNOTATION,
+    Node,
+    NodeRecord,
+    NodeRef,
+    parse_node,
+)
 from activities.notices import Notice
+
+# A Node's annotations may total 256 KiB.
+MOST_BALANCERS_RECORDED = 400
 
 Change = Callable[[Node, NodeRecord], tuple[NodeRecord | None, Json]]
 
@@ -28,16 +40,31 @@ class NodeEditor:
     async def record(self, ref: NodeRef, notice: Notice) -> bool:
         return await self._edit(ref, lambda _, record: (record.with_notices([notice]), {}))
 
-    async def exclude_from_balancers(self, ref: NodeRef) -> bool:
+    async def exclude_from_balancers(self, ref: NodeRef, leaving: Sequence[Membership] = ()) -> bool:
         def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
             added = [label for label in EXCLUSION_LABELS if label not in node.exclusion_labels]
-            record = record.model_copy(update={"labels": tuple(sorted({*record.labels, *added}))})
-            return record, {"metadata": {"labels": dict.fromkeys(added, "true")}}
+            balancers = {item.balancer: item for item in (*leaving, *record.balancers)}
+            update = {
+                "labels": tuple(sorted({*record.labels, *added})),
+                "balancers": tuple(balancers.values())[:MOST_BALANCERS_RECORDED],
+            }
+            return record.model_copy(update=update), {"metadata": {"labels": dict.fromkeys(added, "true")}}
 
         return await self._edit(ref, change)
 
-    async def close_notices(self, ref: NodeRef) -> bool:
-        return await self._edit(ref, lambda _, record: (record.model_copy(update={"notices": ()}), {}))
+    async def close_notices(self, ref: NodeRef, returns_after: float | None) -> bool:
+        def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
+            record = record.model_copy(update={"notices": (), "returns_after": returns_after})
+            return record, {"metadata": {"annotations": {LEGACY_MESSAGE: ""}}} if node.legacy_message else {}
+
+        return await self._edit(ref, change)
+
+    async def undo(self, ref: NodeRef) -> bool:
+        def change(_: Node, record: NodeRecord) -> tuple[None, Json]:
+            uncordon = {"spec": {"unschedulable": None}} if record.cordoned else {}
+            return None, {"metadata": {"labels": dict.fromkeys(record.labels)}, **uncordon}
+
+        return await self._edit(ref, change)
 
     async def delete(self, ref: NodeRef) -> bool:
         """Whether the Node is gone, which it is not where we may not delete it."""
@@ -65,9 +92,10 @@ class NodeEditor:
 
     async def _patch(self, node: Node, change: Change) -> bool:
         record, patch = change(node, node.record or NodeRecord(queue=self._queue))
-        patch.setdefault("metadata", {}).update(
-            resourceVersion=node.version,
-            annotations={RECORD_ANNOTATION: record and record.model_dump_json(exclude_none=True)},
+        metadata = patch.setdefault("metadata", {})
+        metadata["resourceVersion"] = node.version
+        metadata.setdefault("annotations", {})[RECORD_ANNOTATION] = record and record.model_dump_json(
+            exclude_none=True
         )
         try:
             await self._cluster.api.call("PATCH", node.path, patch)

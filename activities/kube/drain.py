@@ -6,9 +6,7 @@
 import asyncio
 import math
 import time
-from collections import Counter
 from collections.abc import Callable
-from typing import get_args
 
 import structlog
 
@@ -18,8 +16,10 @@ from activities.kube.eviction import Removal, remove
 from activities.kube.nodes import NodeRef
 from activities.kube.plan import Attempt, Plan, Situation, decide
 from activities.kube.pods import Pod
+from activities.kube.summary import MOST_PODS_NAMED, summarize
+from activities.kube.surge import Surge
 from activities.policy import Policy
-from activities.progress import PodState, Progress, Stopwatch, Waited
+from activities.progress import Stopwatch, Waited
 from activities.tasks import alongside, wait_for_event
 
 log = structlog.get_logger()
@@ -28,8 +28,6 @@ log = structlog.get_logger()
 PASS_INTERVAL = 0.5
 # How long after a cordon a scheduler with a stale view may still bind pods to the node.
 CORDON_SETTLES = 5.0
-# Pods named in a report or a result. The rest are counted.
-MOST_PODS_NAMED = 30
 
 
 class Drain:
@@ -42,6 +40,7 @@ class Drain:
         self._policy = policy
         self._stopwatch = stopwatch
         self._pods = cluster.pods_on(node)
+        self._surge = Surge(cluster, policy, [node.name])
         self._wake = asyncio.Event()
         self._attempts: dict[str, tuple[float, Attempt]] = {}
         self._requests: set[asyncio.Task[None]] = set()
@@ -69,20 +68,26 @@ class Drain:
                 await self._pods.refresh()  # A pod may have landed since the watch last spoke.
                 if not self._remaining():
                     return self._stopwatch.ended("done", self._left_behind())
-            check_awake()
             dead = self._cluster.kubelet_is_dead(self._node)
-            situation = self._situation()
+            situation = await self._situation()
             plan = decide(situation)
+            check_awake()
             for removal in plan.removals:
                 self._send(removal, situation)
+            for pod, wait in zip(situation.pods, plan.waits, strict=True):
+                if wait.state == "surging":
+                    await self._surge.start(pod)
             if ending := self._keep_time(plan, dead):
                 return ending
             await wait_for_event(self._wake, PASS_INTERVAL)
 
     def _keep_time(self, plan: Plan, dead: bool) -> Waited | None:
         watch = self._stopwatch
-        watch.progress = _progress(plan, dead)
-        watch.charge(patience=plan.patience_runs, work=plan.work_runs, dead_kubelet=not watch.limits.held)
+        watch.progress = summarize(plan, dead, tuple(self._surge.notes.values()))
+        surging = any(wait.state == "surging" for wait in plan.waits)
+        watch.charge(
+            patience=plan.patience_runs, work=plan.work_runs, step=surging, dead_kubelet=not watch.limits.held
+        )
         if not dead:
             watch.record(dead_kubelet=0)
         if dead and watch.spent.dead_kubelet >= watch.limits.dead_kubelet and not watch.limits.held:
@@ -93,21 +98,27 @@ class Drain:
             return watch.ended("timed out", "--max-time-to-process ran out")
         return None
 
-    def _situation(self) -> Situation:
-        pods, limits, now = self._remaining(), self._stopwatch.limits, time.monotonic()
+    async def _situation(self) -> Situation:
+        pods, limits = self._remaining(), self._stopwatch.limits
+        out_of_time = self._stopwatch.spent.step >= self._policy.surge_timeout
+        surging = await self._surge.awaited(
+            [pod for pod in pods if not pod.terminating], out_of_time=out_of_time
+        )
+        now = time.monotonic()
         budgets = self._cluster.budgets
         nearby = [budget for space in {pod.namespace for pod in pods} for budget in budgets.under(space)]
         return Situation(
             pods=tuple(pods),
             budgets=tuple(nearby) if budgets.loaded else None,
             attempts={uid: a.model_copy(update={"age": now - at}) for uid, (at, a) in self._attempts.items()},
+            surging=surging,
             evict_last=self._policy.evict_last,
             max_grace=self._policy.max_termination_grace_period,
             patience_left=limits.patience - self._stopwatch.spent.patience,
             work_left=self._stopwatch.work_left,
             ceiling_left=limits.ceiling - time.time() if limits.ceiling else math.inf,
             held=limits.held,
-            may_delete=self._cluster.deleting_pods.worth_trying,
+            may_delete=limits.may_force and self._cluster.deleting_pods.worth_trying,
         )
 
     def _remaining(self) -> list[Pod]:
@@ -158,21 +169,3 @@ class Drain:
             self._stopwatch.record(forced=(*self._stopwatch.spent.forced, pod.full_name)[:MOST_PODS_NAMED])
         else:
             log.info("pod evicted", pod=pod.full_name)
-
-
-def _progress(plan: Plan, dead: bool) -> Progress:
-    waits = sorted(plan.waits, key=lambda wait: get_args(PodState).index(wait.state))
-    counts = ", ".join(f"{count} {state}" for state, count in Counter(w.state for w in waits).items())
-    budgets = sorted({wait.budget for wait in waits if wait.budget})
-    text = f"{len(waits)} pod{'s' * (len(waits) != 1)} to leave ({counts})"
-    if budgets:
-        text += f", held up by the disruption budget {', '.join(budgets[:5])}"
-    if dead:
-        text += "; the node's kubelet is dead"
-    return Progress(
-        waiting_for=text,
-        pods=tuple(waits[:MOST_PODS_NAMED]),
-        pods_left=len(waits),
-        blocked=any(wait.state in ("blocked", "failing", "finishing") for wait in waits),
-        patience_runs=plan.patience_runs,
-    )

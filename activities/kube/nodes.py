@@ -5,10 +5,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from activities.aws.balancers import Membership
 from activities.notices import Notice
 from activities.values import Instant, Value
 
 RECORD_ANNOTATION = "lifecycle-manager/termination"
+# Where keikoproj/lifecycle-manager keeps the message that it is working on, and that message's queue.
+LEGACY_MESSAGE = "lifecycle-manager.keikoproj.io/in-progress"
+LEGACY_QUEUE = "lifecycle-manager.keikoproj.io/queue-name"
 EXCLUSION_LABELS = (
     "node.kubernetes.io/exclude-from-external-load-balancers",
     "alpha.service-controller.kubernetes.io/exclude-balancer",
@@ -22,6 +26,8 @@ class NodeRecord(Value):
     notices: tuple[Notice, ...] = ()
     cordoned: bool = False
     labels: tuple[str, ...] = ()
+    balancers: tuple[Membership, ...] = ()
+    returns_after: Instant | None = None  # From then on, its being in service means that it has come back.
 
     def with_notices(self, notices: Sequence[Notice]) -> "NodeRecord":
         known = {notice.key: notice for notice in (*self.notices, *notices)}
@@ -48,6 +54,8 @@ class Node(NodeRef):
     exclusion_labels: tuple[str, ...]
     eks_managed: bool
     record: NodeRecord | None
+    legacy_message: str
+    legacy_queue: str
 
     @property
     def ref(self) -> NodeRef:
@@ -70,6 +78,8 @@ def parse_node(body: Mapping[str, Any]) -> Node:
         exclusion_labels=tuple(label for label in EXCLUSION_LABELS if label in labels),
         eks_managed="eks.amazonaws.com/nodegroup" in labels,
         record=_parse_record(annotations.get(RECORD_ANNOTATION)),
+        legacy_message=annotations.get(LEGACY_MESSAGE, ""),
+        legacy_queue=annotations.get(LEGACY_QUEUE, ""),
     )
 
 

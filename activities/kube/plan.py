@@ -29,6 +29,7 @@ class Situation(Value):
     pods: tuple[Pod, ...]  # Those that must leave.
     budgets: tuple[Budget, ...] | None = ()  # None where we may not read them.
     attempts: dict[str, Attempt] = {}  # By pod UID.
+    surging: dict[str, str] = {}  # Pods that wait for their replacement, by UID, each with the reason.
     evict_last: tuple[str, ...] = ()
     max_grace: float = 900
     patience_left: float = math.inf
@@ -109,6 +110,8 @@ def _not_its_turn(now: Situation, pod: Pod, tier: Tier) -> tuple[PodState, str] 
         return "finishing", f"it asks to finish first ({pod.asks_to_finish})"
     if (own := pod.tier(now.evict_last)) > tier:
         return "queued", "we depend on it, so it goes last" if own == Tier.LAST else "it is system-critical"
+    if pod.uid in now.surging:
+        return "surging", now.surging[pod.uid]
     return None
 
 

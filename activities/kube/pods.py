@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
+from activities.kube.deployments import RESTART_ANNOTATION, read_opt_in
 from activities.values import Instant, Value
 
 # Our own pods, as labelled by our chart and by the manifests of keikoproj/lifecycle-manager.
@@ -36,6 +37,9 @@ class Pod(Value):
     ready: bool = True
     asks_to_finish: str | None = None  # The annotation by which it does.
     tolerates_cordon: bool = False
+    node: str | None = None
+    surges: bool | None = None
+    restarted_at: str | None = None
 
     @property
     def full_name(self) -> str:
@@ -48,6 +52,12 @@ class Pod(Value):
     @property
     def owner(self) -> str | None:
         return self.owner_kind and f"{self.namespace}/{self.owner_kind}/{self.owner_name}"
+
+    @property
+    def deployment(self) -> str | None:
+        suffix = f"-{self.labels.get('pod-template-hash')}"
+        is_managed = self.owner_kind == "ReplicaSet" and self.owner_name and self.owner_name.endswith(suffix)
+        return self.owner_name.removesuffix(suffix) if is_managed and self.owner_name else None
 
     @property
     def must_leave(self) -> bool:
@@ -88,6 +98,9 @@ def parse_pod(body: Mapping[str, Any]) -> Pod:
         terminating="deletionTimestamp" in meta,
         ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
         asks_to_finish=next((key for key in WAIT_ANNOTATIONS if _is_on(annotations.get(key))), None),
+        node=spec.get("nodeName"),
+        surges=read_opt_in(annotations),
+        restarted_at=annotations.get(RESTART_ANNOTATION),
         tolerates_cordon=any(_tolerates_cordon(toleration) for toleration in spec.get("tolerations", ())),
     )
 
@@ -114,6 +127,7 @@ class Budget(Value):
     version: str = ""
     selector: dict[str, Any] | None = None
     allowed: int = 0
+    never_allows: bool = False  # Not even with every replica healthy.
 
     def covers(self, pod: Pod) -> bool:
         if self.selector is None or pod.namespace != self.namespace:
@@ -137,4 +151,5 @@ def parse_budget(body: Mapping[str, Any]) -> Budget:
         version=meta["resourceVersion"],
         selector=body["spec"].get("selector"),
         allowed=status.get("disruptionsAllowed", 0),
+        never_allows=0 < status.get("expectedPods", 0) <= status.get("desiredHealthy", 0),
     )

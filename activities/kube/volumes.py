@@ -2,7 +2,6 @@
 
 import asyncio
 
-from activities.errors import Denied
 from activities.kube.cluster import Cluster
 from activities.kube.nodes import NodeRef
 from activities.kube.pods import parse_pod
@@ -42,13 +41,8 @@ async def _volumes_that_stay(cluster: Cluster, node: NodeRef) -> set[str] | None
     async for page in cluster.api.pages("/api/v1/pods", fieldSelector=f"spec.nodeName={node.name}"):
         for pod in map(parse_pod, page["items"]):
             for claim in () if pod.finished else pod.claims:
-                try:
-                    body = await cluster.api.find(
-                        f"/api/v1/namespaces/{pod.namespace}/persistentvolumeclaims/{claim}"
-                    )
-                except Denied as denied:
-                    cluster.reading_claims.turn_off(denied)
+                body = await cluster.read_claim(pod.namespace, claim)
+                if not cluster.reading_claims.worth_trying:
                     return None
-                cluster.reading_claims.works()
                 volumes.add(body["spec"].get("volumeName", "") if body else "")
     return volumes

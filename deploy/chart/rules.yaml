@@ -24,6 +24,12 @@ cluster:
     resources: [persistentvolumeclaims]
     verbs: [get]
 
+# Granted only with surge.enabled. A surge is a rollout restart.
+surge:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch, patch]
+
 # A Node has no namespace, so its events go to `default`.
 defaultNamespace:
   - apiGroups: [""]

@@ -17,7 +17,7 @@ def create_account(kube: Kube, cleanup: ExitStack, site: str, rules: Items | Non
     """
     name = f"{ACCOUNT}-{site}"
     accounts = "/api/v1/namespaces/kube-system/serviceaccounts"
-    granted = rbac_rules() if rules is None else {"cluster": rules, "defaultNamespace": []}
+    granted = rbac_rules() if rules is None else {"cluster": rules, "surge": [], "defaultNamespace": []}
 
     def role(scope: str, kind: str, its_rules: Items) -> dict[str, Json]:
         binding = {
@@ -28,7 +28,7 @@ def create_account(kube: Kube, cleanup: ExitStack, site: str, rules: Items | Non
 
     objects: dict[str, Json] = {
         accounts: {},
-        **role(RBAC, "ClusterRole", granted["cluster"]),
+        **role(RBAC, "ClusterRole", granted["cluster"] + granted["surge"]),
         **role(f"{RBAC}/namespaces/default", "Role", granted["defaultNamespace"]),
     }
     for path, body in objects.items():

@@ -32,7 +32,7 @@ def test_a_hook_drains_its_node_releases_the_instance_and_deletes_the_node(serve
     assert action(served, instance).outcome == "CONTINUE"
     assert action(served, instance).ended > max(record.stopped for record in records)
     assert served.node(instance) is None
-    steps = [name for name in activities_in(served, instance) if name != "identify"]
+    steps = [name for name in activities_in(served, instance) if name not in ("identify", "tally")]
     assert steps == ["heartbeat", "cordon", "deregister", "drain", "complete", "delete_node"]
 
 

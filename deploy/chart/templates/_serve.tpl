@@ -6,6 +6,7 @@
 - --cluster-name={{ . }}
 {{- end }}
 - --listen=:8080
+- --with-surge={{ .Values.surge.enabled }}
 - --config=/etc/lifecycle-manager/config/{{ include "lifecycle-manager.configFile" . }}
 - {{ print "--temporal-namespace=" .Values.temporal.namespace | quote }}
 {{- if .Values.temporalServer.enabled }}

@@ -1,5 +1,6 @@
 {{- $rules := .Files.Get "rules.yaml" | fromYaml }}
-{{- range $kind, $granted := dict "ClusterRole" $rules.cluster "Role" $rules.defaultNamespace }}
+{{- $cluster := concat $rules.cluster (ternary $rules.surge list .Values.surge.enabled) }}
+{{- range $kind, $granted := dict "ClusterRole" $cluster "Role" $rules.defaultNamespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

@@ -1,0 +1,46 @@
+"""Which of a group's hooks are ours, for when there is no message to go by."""
+
+from activities.aws.clients import Aws, AwsError, pages
+from activities.aws.hooks import HookDefinition, Hooks
+from activities.aws.queue import Queue
+from activities.errors import Denied
+from activities.features import Feature
+from activities.ownership import Identifier
+
+
+class Routes:
+    def __init__(self, aws: Aws, queue: Queue, hooks: Hooks, identifier: Identifier) -> None:
+        self._aws = aws
+        self._queue = queue
+        self._hooks = hooks
+        self._identifier = identifier
+        self._tracing = Feature(
+            "read-subscriptions", "the sweep knows hooks routed by SNS only by their name"
+        )
+
+    async def our_hooks(self, group: str) -> list[HookDefinition]:
+        return [
+            hook for hook in (await self._hooks.of_group(group)).values() if await self._is_ours(group, hook)
+        ]
+
+    async def _is_ours(self, group: str, hook: HookDefinition) -> bool:
+        if hook.target and ":sqs:" in hook.target:  # Another queue has its own reader, whatever the name.
+            return self._queue.has_arn(hook.target)
+        return await self._identifier.claims_hook(group, hook.name) or await self._reaches_our_queue(
+            hook.target
+        )
+
+    async def _reaches_our_queue(self, topic: str | None) -> bool:
+        if not topic or not self._tracing.worth_trying:
+            return False
+        try:
+            async for page in pages(self._aws.call, "sns", "list_subscriptions_by_topic", TopicArn=topic):
+                self._tracing.works()
+                if any(self._queue.has_arn(item["Endpoint"]) for item in page["Subscriptions"]):
+                    return True
+        except Denied as denied:
+            self._tracing.turn_off(denied)
+        except AwsError as error:
+            if error.code != "NotFound":
+                raise
+        return False

@@ -1,0 +1,123 @@
+"""The activities that launches, terminations and maintenance share. Each may run twice, on any worker."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+import structlog
+from temporalio import activity
+
+from activities.aws.hooks import TERMINATING, Beat
+from activities.execution import run_wait
+from activities.kube.nodes import Node, NodeRef
+from activities.notices import Cause, Notice
+from activities.ownership import Identity
+from activities.progress import Progress, Stopwatch, Waited
+from activities.requests import GateCall, HookCall, Joined, NodeSearch, Subject, Timed
+from activities.restoration import restore
+from activities.services import Services
+from activities.tasks import wait_for_event
+
+log = structlog.get_logger()
+
+# A launch that is seen to be unready this close to its ceiling is abandoned.
+LAST_LOOK = 5.0
+
+
+@dataclass(frozen=True)
+class InstanceActivities:
+    services: Services
+
+    @activity.defn
+    async def identify(self, subject: Subject) -> Identity:
+        identity = await self.services.identifier.identify(subject.instance_id, subject.notices)
+        return identity.model_copy(update={"notifies": self.services.webhook.is_set})
+
+    @activity.defn
+    async def find_node(self, search: NodeSearch) -> NodeRef | None:
+        cluster = self.services.cluster
+        with cluster.nodes.waking(changed := asyncio.Event()):
+            while not (node := cluster.node_of(search.instance_id)):
+                changed.clear()
+                if time.time() < search.join_by:
+                    await wait_for_event(changed, search.join_by - time.time())
+                    continue
+                await cluster.nodes.refresh()  # Only a current view can show that there is none.
+                if not cluster.node_of(search.instance_id):
+                    return None
+        return node.ref
+
+    @activity.defn
+    async def heartbeat(self, call: HookCall) -> Beat:
+        return await self.services.hooks.heartbeat(call.notice, first=call.first)
+
+    @activity.defn
+    async def complete(self, call: HookCall) -> None:
+        was_open = await self.services.hooks.complete(call.notice, call.result)
+        log.info(
+            "hook completed" if was_open else "hook had ended", hook=call.notice.title, result=call.result
+        )
+
+    @activity.defn
+    async def gate(self, call: GateCall) -> Waited:
+        gatekeeper = self.services.gatekeeper
+        return await run_wait(self.services.uptime, call, lambda watch: gatekeeper.pass_through(call, watch))
+
+    @activity.defn
+    async def wait_for_ready(self, work: Timed) -> Joined:
+        waited = await run_wait(self.services.uptime, work, lambda watch: self._wait_for_ready(work, watch))
+        node = self.services.cluster.node_of(work.instance_id)
+        return Joined(**dict(waited), node=node.ref if node else None, was_drained=bool(node and node.record))
+
+    @activity.defn
+    async def restore(self, subject: Subject) -> str:
+        """Undo our own changes to the instance's Node, and say how that went."""
+        return await restore(self.services, subject.instance_id)
+
+    @activity.defn
+    async def replace(self, subject: Subject) -> str | None:
+        return await self.services.groups.replace(subject.instance_id)
+
+    @activity.defn
+    async def retire(self, subject: Subject) -> str:
+        """Get the instance drained and replaced before its maintenance, and say how."""
+        services, (notice,) = self.services, subject.notices
+        instance = await services.instances.describe(subject.instance_id)
+        if instance is None or instance.is_down:
+            return "the instance is already off"
+        hooks = await services.routes.our_hooks(instance.group) if instance.group else []
+        # By way of the hook, the replacement starts while the node drains.
+        has_hook = any(hook.transition == TERMINATING for hook in hooks)
+        if has_hook and await services.groups.replace(subject.instance_id) is None:
+            return "the group is replacing the instance, and its hook will drain the node"
+        drain = Notice(
+            cause=Cause.MANUAL,
+            instance_id=notice.instance_id,
+            time=notice.time,
+            replace=True,
+            event="maintenance",
+        )
+        await services.runs.hand_over(drain)
+        return f"the node is being drained by {services.runs.run_id(drain)}"
+
+    async def _wait_for_ready(self, work: Timed, stopwatch: Stopwatch) -> Waited:
+        cluster, ceiling = self.services.cluster, work.limits.ceiling
+        with cluster.nodes.waking(changed := asyncio.Event()):
+            while not _is_ready(node := cluster.node_of(work.instance_id)):
+                changed.clear()
+                stopwatch.progress = Progress(
+                    waiting_for="its Node to be Ready" if node else "its Node to register"
+                )
+                stopwatch.charge(work=True)
+                if stopwatch.work_left <= 0 or (ceiling and time.time() > ceiling - LAST_LOOK):
+                    await (
+                        cluster.nodes.refresh()
+                    )  # Raises if we cannot see: that is never the instance's fault.
+                    if not _is_ready(cluster.node_of(work.instance_id)):
+                        return stopwatch.ended("timed out", "the Node did not become Ready in time")
+                await wait_for_event(changed, 1)
+        return stopwatch.ended("done")
+
+
+def _is_ready(node: Node | None) -> bool:
+    return node is not None and node.ready == "True"

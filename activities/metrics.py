@@ -1,0 +1,49 @@
+"""The metrics of runs. Only activities touch them, so a replay counts nothing twice.
+
+Those without labels carry the names that keikoproj/lifecycle-manager gave them.
+"""
+
+from collections import deque
+from statistics import fmean
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_NAME = "lifecycle_manager_"
+_SECONDS = (0.1, 0.5, 1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
+
+RUNS = Counter(_NAME + "runs", "Finished runs", ["kind", "result"])
+STEP_SECONDS = Histogram(
+    _NAME + "step_duration_seconds", "Time that runs spent in a step", ["step"], buckets=_SECONDS
+)
+QUEUE_DELAY = Histogram(_NAME + "queue_delay_seconds", "From an event to its hand-over", buckets=_SECONDS)
+BLOCKED = Gauge(_NAME + "blocked_drains", "Waits on this replica that may never end by themselves")
+HELD_GROUPS = Gauge(_NAME + "held_groups", "Group holds in force, by who set them", ["by"])
+WAITING = Gauge(_NAME + "waiting_for_slot", "Runs in the queue for a drain slot")
+
+TERMINATING = Gauge(_NAME + "terminating_instances_count", "Terminations in progress")
+DRAINING = Gauge(_NAME + "draining_instances_count", "Drains running on this replica")
+DEREGISTERING = Gauge(_NAME + "deregistering_instances_count", "Load balancer steps running on this replica")
+SUCCESSFUL_EVENTS = Counter(_NAME + "successful_events", "Terminations that ended well")
+FAILED_EVENTS = Counter(_NAME + "failed_events", "Terminations that were abandoned")
+REJECTED_EVENTS = Counter(_NAME + "rejected_events", "Messages that were unreadable, stale or not ours")
+STEP_OUTCOMES = {
+    (name, worked): Counter(
+        f"{_NAME}{word}_{name}", f"Times that {what} was {word}".replace("was failed", "failed")
+    )
+    for name, what in {
+        "node_drain": "a drain",
+        "node_delete": "a Node's deletion",
+        "lb_deregister": "leaving load balancers",
+    }.items()
+    for worked, word in {True: "successful", False: "failed"}.items()
+}
+
+RECENT_DURATIONS: deque[float] = deque(maxlen=100)
+Gauge(
+    _NAME + "average_duration_seconds", "Mean of the last 100 terminations that this replica counted"
+).set_function(lambda: fmean(RECENT_DURATIONS) if RECENT_DURATIONS else 0)
+
+for _by in ("operator", "forced_drains"):
+    HELD_GROUPS.labels(_by)

@@ -1,0 +1,93 @@
+"""What a run tells the outside world: metrics, Node events and the webhook."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from activities import metrics
+from activities.requests import Subject
+from activities.services import Services
+from activities.slots import SlotsState
+from activities.values import Value
+from activities.webhook import News
+
+CENSUS_INTERVAL = 5.0
+_RPC_TIMEOUT = timedelta(seconds=5)
+
+
+class Tally(Subject):
+    kind: str
+    result: str
+    summary: str
+    group: str | None = None
+    succeeded: bool | None = None  # None if the run had nothing to do.
+    seconds: float = 0
+    steps: dict[str, float] = {}
+    outcomes: dict[str, bool] = {}
+
+
+class CensusRequest(Value):
+    workflow_type: str
+    slots_id: str
+    task_queue: str
+
+
+@dataclass(frozen=True)
+class ReportActivities:
+    services: Services
+
+    @activity.defn
+    async def tally(self, tally: Tally) -> None:
+        if tally.node and tally.succeeded is not None:
+            reason = "LifecycleHookProcessed" if tally.succeeded else "LifecycleHookFailed"
+            await self.services.events.emit(tally, reason, tally.summary, asgName=tally.group)
+        # Last, and with no await among them, so that an attempt which is cut short has counted nothing.
+        metrics.RUNS.labels(tally.kind, tally.result).inc()
+        for step, seconds in tally.steps.items():
+            metrics.STEP_SECONDS.labels(step).observe(seconds)
+        for outcome in tally.outcomes.items():
+            metrics.STEP_OUTCOMES[outcome].inc()
+        if tally.succeeded is None:
+            metrics.REJECTED_EVENTS.inc()
+        elif tally.kind == "terminate":
+            (metrics.SUCCESSFUL_EVENTS if tally.succeeded else metrics.FAILED_EVENTS).inc()
+            metrics.RECENT_DURATIONS.append(tally.seconds)
+
+    @activity.defn
+    async def notify(self, news: News) -> None:
+        await self.services.webhook.send(news)
+
+    @activity.defn
+    async def census(self, request: CensusRequest) -> None:
+        """Sets the cluster-wide gauges. It runs on one replica at a time, so their sum is their value."""
+        try:
+            while True:
+                await _count(request)
+                await asyncio.sleep(CENSUS_INTERVAL)
+        finally:
+            _set_gauges(0, SlotsState())
+
+
+async def _count(request: CensusRequest) -> None:
+    client = activity.client()
+    query = (
+        f"WorkflowType = '{request.workflow_type}' AND ExecutionStatus = 'Running'"
+        f" AND TaskQueue = '{request.task_queue}'"
+    )
+    try:
+        runs = await client.count_workflows(query, rpc_timeout=_RPC_TIMEOUT)
+        slots = client.get_workflow_handle(request.slots_id)
+        _set_gauges(runs.count, await slots.query("status", result_type=SlotsState, rpc_timeout=_RPC_TIMEOUT))
+    except (RPCError, WorkflowQueryFailedError):
+        return  # The last figures stand until Temporal answers.
+
+
+def _set_gauges(terminating: int, slots: SlotsState) -> None:
+    metrics.TERMINATING.set(terminating)
+    metrics.WAITING.set(sum(claim.state == "waiting" for claim in slots.claims or ()))
+    metrics.HELD_GROUPS.labels("operator").set(sum(not hold.automatic for hold in slots.holds))
+    metrics.HELD_GROUPS.labels("forced_drains").set(sum(hold.automatic for hold in slots.holds))

@@ -1,0 +1,85 @@
+"""Builds the clients, shared views and activities of one replica from its settings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from activities.aws.balancers import Balancers
+from activities.aws.clients import Aws
+from activities.aws.groups import Groups
+from activities.aws.hooks import Hooks
+from activities.aws.instances import Instances
+from activities.aws.queue import Queue
+from activities.aws.routes import Routes
+from activities.errors import Misconfigured
+from activities.gatekeeper import Gatekeeper
+from activities.gates import check_url
+from activities.instance import InstanceActivities
+from activities.kube.cluster import Cluster
+from activities.kube.cordon import NodeEditor
+from activities.kube.events import Events
+from activities.ownership import Identifier, Scope
+from activities.reports import ReportActivities
+from activities.services import Services
+from activities.slots import SlotActivities
+from activities.sweep import SweepActivities
+from activities.termination import TerminationActivities
+from activities.uptime import Uptime
+from activities.webhook import Webhook
+from worker.settings import Settings
+from worker.temporal import Temporal
+
+
+def check_secrets(settings: Settings) -> None:
+    """Apart from the other settings, whose errors quote the value."""
+    for gate in settings.all_gates:
+        gate.check_secrets()
+    try:
+        if settings.webhook_url is not None:
+            check_url(settings.webhook_url)
+    except ValueError as error:
+        raise Misconfigured(f"--webhook-url: {error}") from None
+
+
+def build_services(
+    settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, temporal: Temporal
+) -> Services:
+    hooks, instances = Hooks(aws), Instances(aws)
+    scope = Scope(
+        cluster_name=settings.cluster_name, hook_names=settings.hook_name, managed_tag=settings.managed_tag
+    )
+    identifier = Identifier(
+        scope, queue, cluster, hooks, instances, settings, settings.groups, settings.gates
+    )
+    probes = {
+        "Kubernetes": cluster.probe,
+        "Temporal": temporal.probe,
+        "AWS": lambda: aws.call("sqs", "get_queue_url", QueueName=queue.name),
+    }
+    return Services(
+        aws=aws,
+        cluster=cluster,
+        editor=NodeEditor(cluster, queue.name),
+        events=Events(cluster.api),
+        hooks=hooks,
+        routes=Routes(aws, queue, hooks, identifier),
+        instances=instances,
+        groups=Groups(aws),
+        balancers=Balancers(aws, settings.balancer_api_rate),
+        identifier=identifier,
+        gatekeeper=Gatekeeper(aws, settings.all_gates),
+        webhook=Webhook(settings.webhook_url, settings.webhook_format, settings.cluster_name),
+        uptime=Uptime(probes, frozen_after=settings.takeover_time),
+        runs=temporal,
+    )
+
+
+def build_activities(services: Services) -> list[Callable[..., Any]]:
+    holders = (
+        InstanceActivities(services),
+        TerminationActivities(services),
+        ReportActivities(services),
+        SweepActivities(services),
+        SlotActivities(),
+    )
+    members = (getattr(holder, name) for holder in holders for name in vars(type(holder)))
+    return [member for member in members if hasattr(member, "__temporal_activity_definition")]

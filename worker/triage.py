@@ -1,0 +1,48 @@
+"""Decides whether an event from the whole account concerns us, and passes it to the right workflow."""
+
+from activities.notices import Cause, Notice
+from activities.services import Services
+from worker.lifeline import Lifeline
+from worker.temporal import Temporal
+
+
+class Triage:
+    def __init__(self, services: Services, temporal: Temporal, lifeline: Lifeline) -> None:
+        self._services = services
+        self._temporal = temporal
+        self._lifeline = lifeline
+
+    async def concerns_us(self, notice: Notice) -> bool:
+        """Another cluster's event costs one look in memory. The run checks the rest."""
+        cluster, identifier = self._services.cluster, self._services.identifier
+        if notice.hook:
+            return await identifier.claims_hook(notice.hook.group, notice.hook.name)
+        if notice.cause == Cause.REBALANCE and not identifier.drains_on_rebalance:
+            return False
+        if notice.cause == Cause.DOWN and self._lifeline.watches(notice.instance_id):
+            return True
+        if not cluster.nodes.loaded:
+            await cluster.nodes.ready()
+        node = cluster.node_of(notice.instance_id)
+        if node is None or (node.eks_managed and notice.cause != Cause.DOWN):  # EKS drains those itself.
+            return False
+        if (
+            notice.cause == Cause.REBALANCE
+        ):  # Its undoing must not give back a node drained for another cause.
+            return node.record is None and bool(
+                (await identifier.identify(notice.instance_id, [notice])).policy.rebalance_drain
+            )
+        return True
+
+    async def deliver(self, notice: Notice) -> None:
+        if notice.cause == Cause.DOWN:
+            # A late event about an instance that has been started again must not end its drain.
+            instance = await self._services.instances.describe(notice.instance_id)
+            if instance is None or instance.is_down:
+                await self._temporal.tell_open_runs(notice, ("terminate", "launch", "maintenance"))
+        elif notice.cause == Cause.MAINTENANCE_OVER:
+            await self._temporal.tell_open_runs(notice, ("maintenance",))
+        elif notice.dooms or notice.hook:
+            await self._lifeline.hand_over(notice)
+        else:
+            await self._temporal.hand_over(notice)

@@ -1,0 +1,138 @@
+"""The steps that a launch and a termination have in common."""
+
+import hashlib
+from typing import Any
+
+from temporalio import workflow
+
+from activities.aws.hooks import HookResult
+from activities.instance import InstanceActivities as Activities
+from activities.kube.nodes import NodeRef
+from activities.ownership import Identity
+from activities.requests import GateCall, HookCall, NodeSearch, Subject
+from workflows.calls import settle
+from workflows.contract import ABANDONS, UNTOUCHED, Result, Step
+from workflows.control import Ended
+from workflows.state import RunState
+
+
+class Pass:
+    """One pass over the steps. A notice that joins too late for a pass gets a new one."""
+
+    abandons: tuple[Result, ...] = ABANDONS
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._instance_id = run.journal.instance_id
+        self._began = workflow.time()
+        self._node: NodeRef | None = None
+        run.control.begin_pass()
+
+    async def gates(self, step: Step) -> None:
+        run = self._run
+        for gate in [gate for gate in run.gates if gate.when == step]:
+            # The first notice names this life of the instance, whichever run or retry makes the call.
+            key = hashlib.sha256(f"{run.notices.all[0].notice.key}/{gate.name}".encode()).hexdigest()[:32]
+            passed = await self._call_gate(step, GateCall(gate=gate, key=key, **self._terms()))
+            run.gates.remove(gate)
+            if not passed and gate.on_failure == "abandon":
+                raise Ended(Result.GATE_FAILED)
+
+    async def wait_while_held(self) -> None:
+        run = self._run
+        run.journal.enter(Step.COMPLETE)
+        await run.control.until(Step.COMPLETE, lambda: not run.control.held)
+
+    async def complete(self, result: Result | None) -> None:
+        """With no result, nothing is answered: the next pass does that."""
+        run = self._run
+        if result is None:
+            return
+        run.control.answering = answering = run.control.answered_by(result)
+        subject = self._subject()
+        if result not in UNTOUCHED:
+            run.journal.enter(Step.COMPLETE)
+            await workflow.wait_condition(lambda: all(item.state != "new" for item in answering))
+            answer: HookResult = "ABANDON" if result in self.abandons else "CONTINUE"
+            for item in answering:
+                if item.notice.hook and item.state == "open":
+                    call = HookCall(
+                        instance_id=self._instance_id, node=self._node, notice=item.notice, result=answer
+                    )
+                    await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
+                    item.state = "closed"
+                    run.journal.note(f"{item.notice.title} completed with {answer}")
+        for item in answering:
+            item.state = "closed"
+        if result not in UNTOUCHED or run.journal.result is None:
+            run.journal.result = result
+        if not any(item.state == "open" for item in run.notices.unanswered):
+            run.publicity.count(subject, run.journal.result, abandoned=run.journal.result in self.abandons)
+
+    async def restore(self) -> None:
+        run = self._run
+        run.journal.enter(Step.RESTORE)
+        subject = Subject(instance_id=self._instance_id, node=self._node)
+        run.journal.note(await run.calls.start(Activities.restore, subject))
+
+    async def _call_gate(self, step: Step, call: GateCall) -> bool:
+        """False if it failed."""
+        waited = await self._run.waits.run(step, Activities.gate, call)
+        return waited is None or waited.end == "done"
+
+    async def _claim_instance(self) -> Identity:
+        """Starts the heartbeats. Raises Ended unless the instance is ours."""
+        run = self._run
+        run.journal.enter(Step.FIND_NODE)
+        while True:
+            seen = len(run.notices.all)
+            notices = tuple(item.notice for item in run.notices.unanswered)
+            identity = await run.calls.start(
+                Activities.identify, Subject(instance_id=self._instance_id, notices=notices)
+            )
+            if not run.notices.ours:  # A run keeps the policy that it started with.
+                run.adopt(identity)
+            node = identity.node
+            if identity.ours is None and not run.notices.ours:
+                node = await self._await_first_sight(identity, seen)
+            if identity.ours or run.notices.ours or (identity.ours is None and node):
+                self._found(node)
+                run.notices.take_ownership()
+                return identity
+            if len(run.notices.all) == seen:  # Otherwise the newcomer may show that it is ours.
+                raise Ended(Result.NOT_OURS)
+
+    async def _confirm_open(self) -> None:
+        """Nothing is changed until a heartbeat has shown the hook to be open. Raises Ended if it is not."""
+        await self._run.control.until(Step.COMPLETE, lambda: bool(self._run.notices.open))
+
+    async def _await_first_sight(self, identity: Identity, seen: int) -> NodeRef | None:
+        run, search = self._run, self._search(identity)
+        await workflow.wait_condition(
+            lambda: search.done() or len(run.notices.all) > seen or run.control.interrupts(Step.FIND_NODE)
+        )
+        return await settle(search)
+
+    def _search(self, identity: Identity) -> workflow.ActivityHandle[NodeRef | None]:
+        search = NodeSearch(instance_id=self._instance_id, join_by=identity.join_by)
+        return self._run.calls.start(Activities.find_node, search, long=True)
+
+    def _found(self, node: NodeRef | None) -> None:
+        self._node = node
+        if node:
+            self._run.journal.node = node.name
+
+    def _subject(self) -> Subject:
+        notices = self._run.notices
+        return Subject(
+            instance_id=self._instance_id, node=self._node, notices=notices.open or (notices.all[0].notice,)
+        )
+
+    def _terms(self) -> dict[str, Any]:
+        """What every timed step is told."""
+        run = self._run
+        return dict(self._subject()) | {
+            "policy": run.clocks.policy,
+            "group": run.journal.group,
+            "since": self._began,
+        }
