@@ -63,6 +63,19 @@ FEATURES = {
     "watch-volumes": _extra(
         "volume attachments are listed every 5 s", "watch on volumeattachments.storage.k8s.io"
     ),
+    "create-events": _extra("Nodes get no Kubernetes events", "create on events in default"),
+    "read-deployments": _extra("pods are evicted without a surge", "list on deployments.apps"),
+    "watch-deployments": _extra("Deployments are listed every 10 s", "watch on deployments.apps"),
+    "restart-deployments": _extra("pods are evicted without a surge", "patch on deployments.apps"),
+    "read-groups": _extra("drains do not wait for capacity", "autoscaling:DescribeAutoScalingGroups"),
+    "replace-instances": _extra(
+        "maintenance and `drain --terminate` only drain", "autoscaling:TerminateInstanceInAutoScalingGroup"
+    ),
+    "register-targets": _extra(
+        "an undone drain leaves registration to the controllers",
+        f"{_ELB}:RegisterTargets",
+        f"{_ELB}:RegisterInstancesWithLoadBalancer",
+    ),
     "read-group-tags": _extra(
         "groups are matched by the tags of their instances", "autoscaling:DescribeTags"
     ),

@@ -76,7 +76,9 @@ def shared_site(lab, request):
     }
     with lab.site() as site:
         # With a sweep, it would take on the instances of other tests, which are Nodes of the same cluster.
-        site.worker("--balancer-api-rate", "8", "--sweep-interval", "0", config={"groups": list(rules.values())})
+        site.worker(
+            "--balancer-api-rate", "8", "--sweep-interval", "0", config={"groups": list(rules.values())}
+        )
         yield site
 
 
