@@ -10,6 +10,7 @@ from activities.errors import Misconfigured, Unavailable
 from activities.values import plain
 from worker.commands.doctor import doctor
 from worker.commands.enroll import enroll, unenroll
+from worker.commands.explain import explain
 from worker.commands.hooks import hooks
 from worker.options import with_settings
 from worker.settings import Settings
@@ -44,7 +45,7 @@ def version() -> None:
     click.echo(f"lifecycle-manager {version('lifecycle-manager')}")
 
 
-for command in (doctor, enroll, hooks, unenroll):
+for command in (doctor, enroll, explain, hooks, unenroll):
     cli.add_command(command)
 
 
