@@ -25,7 +25,7 @@ class Capacity:
         self._instances = instances
 
     async def wait(self, group: str, policy: Policy, since: float, stopwatch: Stopwatch) -> Waited:
-        while awaited := await self._awaited(group, policy, since):
+        while awaited := await self.awaited(group, policy, since):
             if stopwatch.spent.step >= policy.capacity_wait:
                 return stopwatch.ended("done", f"group {group} did not get its capacity back in time")
             stopwatch.progress = Progress(waiting_for=f"{awaited} more Ready in group {group}")
@@ -33,10 +33,13 @@ class Capacity:
             stopwatch.charge(step=True)
         return stopwatch.ended("done")
 
-    async def _awaited(self, group: str, policy: Policy, since: float) -> int:
+    async def awaited(self, group: str, policy: Policy, since: float, leaving: Collection[str] = ()) -> int:
+        """`leaving` names instances to count as terminated already."""
         await self._cluster.nodes.ready()
         if (size := await self._groups.size(group, since)) is None:
             return 0
+        staying = {member: weight for member, weight in size.members.items() if member not in leaving}
+        size = size.model_copy(update={"members": staying})
         nodes = {member: self._cluster.node_of(member) for member in size.members}
         ready = {member: node for member, node in nodes.items() if node and node.ready == "True"}
         unready = [member for member in nodes if member not in ready]

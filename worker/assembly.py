@@ -18,6 +18,7 @@ from activities.instance import InstanceActivities
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
 from activities.kube.events import Events
+from activities.lookup import LookupActivities
 from activities.ownership import Identifier, Scope
 from activities.reports import ReportActivities
 from activities.services import Services
@@ -83,6 +84,7 @@ def build_activities(services: Services, settings: Settings) -> list[Callable[..
         SweepActivities(services),
         HookSyncActivities(services.aws, services.queue, settings.groups),
         SlotActivities(),
+        LookupActivities(services),
     )
     members = (getattr(holder, name) for holder in holders for name in vars(type(holder)))
     return [member for member in members if hasattr(member, "__temporal_activity_definition")]

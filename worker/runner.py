@@ -24,12 +24,13 @@ from activities.values import Value
 from worker.logs import CORE_LOGGER
 from workflows.chores import Census, HookSync, Restore, Sweep
 from workflows.launch import Launch
+from workflows.lookup import Lookup
 from workflows.maintenance import Maintenance
 from workflows.names import waits_queue
 from workflows.slots import DrainSlots
 from workflows.termination import Termination
 
-WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, HookSync, Restore, Census)
+WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, HookSync, Restore, Lookup, Census)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
 # Each open poll of a frozen worker swallows a task for one takeover time, so there are few.
@@ -63,6 +64,7 @@ class Runner:
         activities: Sequence[Callable[..., Any]],
         uptime: Uptime,
         takeover_time: float,
+        workflows: Sequence[type] = WORKFLOWS,
     ) -> None:
         Value.build_all()
         shared: dict[str, Any] = {
@@ -76,7 +78,7 @@ class Runner:
             Worker(
                 client,
                 task_queue=task_queue,
-                workflows=WORKFLOWS,
+                workflows=workflows,
                 workflow_runner=sandbox(),
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2 * POLLS),
                 nonsticky_to_sticky_poll_ratio=0.5,

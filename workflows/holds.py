@@ -44,7 +44,13 @@ class GroupHolds:
             self._hold(group, instruction.reason, automatic=False)
             return
         for scope in [scope for scope in self._holds if group in (None, scope)]:
-            for run in self._holds.pop(scope).runs:
+            runs = self._holds.pop(scope).runs
+            if group is not None and (of_all := self._holds.get(None)):  # That one still covers them.
+                self._holds[None] = of_all.model_copy(
+                    update={"runs": tuple(dict.fromkeys(of_all.runs + runs))}
+                )
+                continue
+            for run in runs:
                 self._send(_signal(run, Order.RESUME, instruction.reason or "the group is resumed"))
         # The count starts afresh, or the next forced drain would undo the operator's decision.
         self._forced = {name: runs for name, runs in self._forced.items() if group not in (None, name)}

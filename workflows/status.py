@@ -60,9 +60,9 @@ def summarize(journal: Journal, *, held: bool) -> str:
 
 
 def as_markdown(status: Status) -> str:
-    lines = [f"**{_text(status.summary)}**", ""]
+    lines = [f"**{escape(status.summary)}**", ""]
     lines.append(f"- Step: {status.step}")
-    lines.append(f"- Instance: {_text(status.instance_id)} in group {_text(status.group or 'unknown')}")
+    lines.append(f"- Instance: {escape(status.instance_id)} in group {escape(status.group or 'unknown')}")
     if status.patience_ends:
         lines.append(f"- Patience with budgets ends: {spell_time(status.patience_ends)}")
     if status.deadline:
@@ -70,13 +70,13 @@ def as_markdown(status: Status) -> str:
     if status.pods:
         lines += ["", "**Pods**", ""]
         lines += [
-            f"- {_text(pod.name)} is {pod.state}{': ' if pod.reason else ''}{_text(pod.reason)}"
+            f"- {escape(pod.name)} is {pod.state}{': ' if pod.reason else ''}{escape(pod.reason)}"
             for pod in status.pods
         ]
         if unnamed := status.pods_left - len(status.pods):
             lines.append(f"- and {unnamed} more")
     lines += ["", "**Latest events**", ""]
-    lines += [f"- {spell_time(item.time)}: {_text(item.text)}" for item in status.timeline[-RECENT_ENTRIES:]]
+    lines += [f"- {spell_time(item.time)}: {escape(item.text)}" for item in status.timeline[-RECENT_ENTRIES:]]
     if status.step != Step.DONE:
         lines += ["", "Signals: `hold`, `resume`, `extend`, `force`, `skip`, `abort`."]
     return "\n".join(lines)
@@ -86,5 +86,5 @@ def as_markdown(status: Status) -> str:
 _ESCAPES = str.maketrans({char: f"\\{char}" for char in "\\`*_[]<>|~&!#:.@"})
 
 
-def _text(outside: str) -> str:
+def escape(outside: str) -> str:
     return plain(outside, 600).translate(_ESCAPES)

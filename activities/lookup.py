@@ -1,0 +1,68 @@
+"""What an operator's command needs to know of the cluster and of AWS, so that it needs no credentials for them."""
+
+from dataclasses import dataclass
+
+from temporalio import activity
+
+from activities.errors import Denied
+from activities.services import Services
+from activities.tasks import alongside
+from activities.values import Value
+
+# Twice the kubelet's default limit. The rest are counted.
+MOST_PODS_LISTED = 220
+
+
+class Question(Value):
+    node: str | None = None  # A Node's name, or its instance's id.
+    group: str | None = None
+
+
+class NodeView(Value):
+    name: str
+    instance_id: str
+    pods: tuple[str, ...]  # Those that a drain has to move.
+    pod_count: int
+
+
+class Sighting(Value):
+    node: NodeView | None = None
+    group_is_missing: bool = False
+
+
+@dataclass(frozen=True)
+class LookupActivities:
+    services: Services
+
+    @activity.defn
+    async def look_up(self, question: Question) -> Sighting:
+        return Sighting(
+            node=await self._view(question.node) if question.node else None,
+            group_is_missing=await self._is_missing(question.group) if question.group else False,
+        )
+
+    async def _view(self, target: str) -> NodeView | None:
+        cluster = self.services.cluster
+        await cluster.nodes.refresh()
+        node = cluster.node_of(target) or next((n for n in cluster.nodes.all() if n.name == target), None)
+        if node is None:
+            return None
+        pods = cluster.pods_on(node.ref)
+        async with alongside(pods.run()):
+            await pods.ready()
+        names = sorted(pod.full_name for pod in pods.all() if pod.must_leave)
+        return NodeView(
+            name=node.name,
+            instance_id=node.instance_id,
+            pods=tuple(names[:MOST_PODS_LISTED]),
+            pod_count=len(names),
+        )
+
+    async def _is_missing(self, group: str) -> bool:
+        try:
+            reply = await self.services.aws.call(
+                "autoscaling", "describe_auto_scaling_groups", AutoScalingGroupNames=[group]
+            )
+        except Denied:
+            return False
+        return not reply["AutoScalingGroups"]
