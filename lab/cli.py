@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from lab.bench.command import bench
 from lab.chaos.command import chaos
 from lab.startup import binaries_option, running_lab
 
@@ -52,4 +53,5 @@ def demo(keep: bool, binaries: Path | None) -> None:
     sys.exit(0 if passed else 1)
 
 
+main.add_command(bench)
 main.add_command(chaos)

@@ -27,6 +27,9 @@ CONTROLLERS = (
 # Each adds a taint or a finalizer that only a controller missing from the list above would remove.
 ADMISSION_OFF = ("TaintNodesByCondition", "StorageObjectInUseProtection")
 CLIENT_QPS = 1000
+AUDIT_LOG_MEGABYTES = (
+    100_000  # Never reached. At 100, the default, the log would be rotated away from its readers.
+)
 # A scheduler profile under which a pod's preferred node wins whenever it is schedulable.
 PLACING_SCHEDULER = "lab-placing"
 
@@ -108,7 +111,11 @@ class ControlPlane:
         rules = [{"level": "None", "users": ["lab", "system:apiserver"]}, {"level": "Metadata"}]
         header = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy"}
         policy.write_text(json.dumps({**header, "omitStages": ["RequestReceived"], "rules": rules}))
-        return [f"--audit-policy-file={policy}", f"--audit-log-path={self.audit_log}"]
+        return [
+            f"--audit-policy-file={policy}",
+            f"--audit-log-path={self.audit_log}",
+            f"--audit-log-maxsize={AUDIT_LOG_MEGABYTES}",
+        ]
 
     def _start_controllers(self) -> Process:
         return self._start(

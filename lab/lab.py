@@ -31,6 +31,7 @@ class Lab:
     def __init__(self, audit: bool = False, binaries: Path | str | None = None) -> None:
         self._audit = audit
         self._binaries = binaries
+        self.servers: dict[str, Process] = {}  # By program.
 
     def __enter__(self) -> Self:
         self._programs = Programs(self._binaries)
@@ -111,11 +112,12 @@ class Lab:
             timeout=120,
         )
 
-    def audit_events(self) -> list[dict[str, Any]]:
+    def audit_events(self, mentioning: str = "") -> list[dict[str, Any]]:
         """The API server's record of every request but those of the lab and the control plane."""
         if self.control_plane.audit_log is None:
             raise LabError("This lab keeps no audit log. Start it with Lab(audit=True).")
-        return [json.loads(line) for line in self.control_plane.audit_log.read_text().split("\n")[:-1]]
+        with self.control_plane.audit_log.open() as lines:
+            return [json.loads(line) for line in lines if line.endswith("\n") and mentioning in line]
 
     def _away_from_home(self) -> dict[str, str]:
         """These programs look for settings, and leave caches, under the home folder."""
@@ -126,4 +128,5 @@ class Lab:
         log = self.folder / f"{program}.log"
         process = Process([self.program(program), *args], log, {**self._away_from_home(), **env})
         self._stack.callback(process.kill)  # None of them has anything to save.
+        self.servers[program] = process
         return process

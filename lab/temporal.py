@@ -23,6 +23,8 @@ class TemporalServer:
         self.address = f"{LOOPBACK}:{self.port}"
         self._ui_port = free_port()
         self.ui = f"http://{LOOPBACK}:{self._ui_port}"
+        self._metrics_port = free_port()
+        self.metrics_url = f"http://{LOOPBACK}:{self._metrics_port}/metrics"
 
     def launch(self) -> None:
         self._process = self._start(
@@ -34,7 +36,7 @@ class TemporalServer:
             f"--ui-ip={LOOPBACK}",
             f"--ui-port={self._ui_port}",
             f"--http-port={free_port()}",
-            f"--metrics-port={free_port()}",
+            f"--metrics-port={self._metrics_port}",
             "--dynamic-config-value=frontend.enableServerVersionCheck=false",
             TEMPORAL_VERSION_CHECK_DISABLED="true",
         )
@@ -43,6 +45,17 @@ class TemporalServer:
         # The banner comes once the server and the UI both listen. Connecting earlier makes the SDK log.
         self._process.wait_until(lambda: "Temporal UI:" in self._process.output(), "Temporal")
         self._client = self._loop.run(Client.connect(self.address))
+
+    def stop(self) -> None:
+        """End the server, and with it everything that it held."""
+        self._process.kill()
+
+    def restart(self) -> None:
+        """An empty server at the same address."""
+        self.stop()
+        self._process.log.unlink()  # It holds the old banner.
+        self.launch()
+        self.finish()
 
     def client(self, namespace: str) -> Client:
         """A client for the namespace, which is registered first unless it is `default`."""

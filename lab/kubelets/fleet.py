@@ -3,13 +3,14 @@
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
 from urllib3.exceptions import HTTPError
 
 from lab.kube import Json, Kube, KubeError
-from lab.kubelets.agenda import RETRY_SECONDS, Agenda
+from lab.kubelets.agenda import RETRY_SECONDS, THREADS, Agenda
 from lab.kubelets.containers import TimedContainers
 from lab.kubelets.nodes import Node
 from lab.kubelets.pods import Pod, PodRecord, Runtime
@@ -22,6 +23,7 @@ class Kubelets:
     def __init__(self, kube: Kube) -> None:
         self.join_delay: dict[str, float] = {}  # By group: seconds from an instance's start to its Node.
         self.never_ready: set[str] = set()  # Groups whose new Nodes stay NotReady.
+        self.images: dict[str, int] = {}  # By group: how many a new Node lists. They are most of a real one.
         self.runtime: Runtime = TimedContainers  # Starts a pod's containers.
         self._kube = kube
         self._agenda = Agenda()
@@ -62,11 +64,12 @@ class Kubelets:
         with self._lock:
             self.join_delay.pop(group, None)
             self.never_ready.discard(group)
+            self.images.pop(group, None)
             nodes = [node for node in self._nodes.values() if node.instance.group == group]
             for node in nodes:
                 del self._nodes[node.name]
-        for node in nodes:
-            node.remove()
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(Node.remove, nodes))
 
     def instance_started(self, instance: "Instance") -> None:
         if instance.join:
@@ -105,7 +108,8 @@ class Kubelets:
         with self._lock:
             self._booting.discard(instance.id)
             name = self._names[instance.id] = name or self.node_name(instance)
-            self._nodes[name] = Node(self._kube, instance, name, instance.group not in self.never_ready)
+            healthy, images = instance.group not in self.never_ready, self.images.get(instance.group, 0)
+            self._nodes[name] = Node(self._kube, instance, name, healthy, images)
             return self._nodes[name]
 
     def _finish_booting(self, instance: "Instance") -> None:

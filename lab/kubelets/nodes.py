@@ -25,13 +25,14 @@ def timestamp(moment: float | None = None) -> str:
 
 
 class Node:
-    def __init__(self, kube: Kube, instance: "Instance", name: str, healthy: bool) -> None:
+    def __init__(self, kube: Kube, instance: "Instance", name: str, healthy: bool, images: int) -> None:
         self.instance = instance
         self.name = name
         self.healthy = healthy
         self.kubelet_alive = True
         self.powered = True
         self._kube = kube
+        self._images = images
         self._path = f"/api/v1/nodes/{name}"
         self._lock = threading.Lock()
         self._removed = False
@@ -101,5 +102,11 @@ class Node:
                 "conditions": [self._condition()],
                 "addresses": [{"type": "InternalDNS", "address": self.instance.dns_name}],
                 "nodeInfo": {"kubeletVersion": "simulated", "operatingSystem": "linux"},
+                "images": [_image(number) for number in range(self._images)],
             },
         }
+
+
+def _image(number: int) -> Json:
+    name = f"registry.example.com/simulated/image-{number}"
+    return {"names": [f"{name}@sha256:{number:064x}", f"{name}:1.0.0"], "sizeBytes": 100_000_000}

@@ -1,0 +1,190 @@
+"""What is tried, and the goal for each figure."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+from lab.bench import audit, checks, histories
+from lab.bench.results import Goal, Row
+from lab.bench.runner import Runner
+from lab.bench.sides import DRAINS_AT_ONCE
+from lab.bench.stage import HOOK_TIMEOUT
+from lab.bench.trial import Trial
+from lab.waiting import until
+
+STOP_SECONDS = 2
+START_SECONDS = 1
+PODS_PER_NODE = 5
+BURST_NODES = 200
+IMAGES = 50  # As many as a kubelet reports by default.
+RETRY_SECONDS = 5
+SETTLE_SECONDS = 5  # For a run to note that it is blocked, which is a change and no growth.
+
+Values = dict[str, float]
+
+
+def node(runner: Runner) -> list[Row]:
+    pods = runner.scaled(30)
+
+    def play(trial: Trial) -> Values:
+        _drain_together(trial, nodes=1, pods=pods)
+        return {"overhead": trial.finished_in - STOP_SECONDS}
+
+    figure = runner.compare("node", play).figure("overhead", "s", Goal(0.15, relative=True), floor=0)
+    return [Row("node", f"One node of {pods} pods, beyond their {STOP_SECONDS} s to stop", [figure])]
+
+
+def budget(runner: Runner) -> list[Row]:
+    replicas = runner.scaled(8, least=2)
+
+    def play(trial: Trial) -> Values:
+        site, group = trial.site, trial.stage.group(2)
+        doomed = group.instances[0]
+        site.deployment("web", replicas, group, on=doomed, start=START_SECONDS)
+        site.budget("web", max_unavailable=1)
+        trial.run([doomed])
+        if (placed := len(site.records("web", on=doomed))) != replicas:
+            trial.details.faults.append(f"the node had {placed} of the {replicas} replicas")
+        if (fewest := checks.fewest_ready(site.records("web"), trial.began)) < replicas - 1:
+            trial.details.faults.append(f"the budget was broken: {fewest} of {replicas} replicas were ready")
+        return {"finished": trial.finished_in}
+
+    floor = (replicas - 1) * START_SECONDS
+    figure = runner.compare("budget", play).figure("finished", "s", Goal(0.33, relative=True), floor)
+    return [Row("budget", f"{replicas} replicas that a budget lets go one at a time", [figure])]
+
+
+def burst(runner: Runner) -> list[Row]:
+    nodes = runner.scaled(BURST_NODES)
+    samples = runner.compare("burst", partial(_burst, nodes))
+    waves = math.ceil(nodes / DRAINS_AT_ONCE)
+    figures = [
+        samples.figure("finished", "s", Goal(1.25, relative=True), floor=waves * STOP_SECONDS),
+        samples.figure("cordoned", "s", Goal(0.5, relative=True), floor=0),
+        # A cordon, a list of the pods, and an eviction for each.
+        samples.figure("requests per node", "", Goal(20), floor=2 + PODS_PER_NODE),
+    ]
+    return [Row("burst", f"{nodes} nodes at once, {PODS_PER_NODE} pods each", [each]) for each in figures]
+
+
+def flood(runner: Runner) -> list[Row]:
+    few, many = runner.scaled(BURST_NODES), runner.scaled(600)
+    earlier = next((row.figures[0].ours for row in runner.report.rows if row.case == "burst"), None)
+    reference = median(earlier or runner.once("burst", partial(_burst, few))["ours", "finished"])
+
+    def play(trial: Trial) -> Values:
+        _drain_together(trial, many, PODS_PER_NODE)
+        expired = sum(each.action.outcome == "expired" for each in trial.terminations)
+        return {"expired hooks": expired, "finished": trial.finished_in}
+
+    samples = runner.once("flood", play)
+    floor = math.ceil(many / DRAINS_AT_ONCE) * STOP_SECONDS
+    figures = [
+        samples.figure("expired hooks", "", Goal(0)),
+        samples.figure("finished", "s", Goal(reference * many / few), floor),
+    ]
+    title = f"{many} nodes at once, {HOOK_TIMEOUT} s hook timeout, in proportion to {few}"
+    return [Row("flood", title, figures)]
+
+
+def cluster(runner: Runner) -> list[Row]:
+    nodes, leaving = runner.scaled(2000), runner.scaled(DRAINS_AT_ONCE)
+
+    def play(trial: Trial) -> Values:
+        doomed = trial.stage.group(nodes, images=IMAGES).instances[:leaving]
+        trial.stage.pods(doomed, PODS_PER_NODE, STOP_SECONDS)
+        trial.run(doomed)
+        lists = sum(request.reads_every_node for request in trial.requests)
+        return {"full Node lists": lists, "worker's peak memory": trial.details.peak_mib}
+
+    samples = runner.once("cluster", play)
+    figures = [
+        samples.figure("full Node lists", "", Goal(0)),
+        samples.figure("worker's peak memory", "MiB", Goal(250, strict=True)),
+    ]
+    return [Row("cluster", f"A cluster of {nodes} nodes, of which {leaving} leave", figures)]
+
+
+def idle(runner: Runner) -> list[Row]:
+    def play(trial: Trial) -> Values:
+        trial.stage.group(runner.scaled(DRAINS_AT_ONCE))
+        trial.prepare()
+        meter = trial.start_clock()
+        time.sleep(runner.idle_seconds)
+        if any(worker.probe("/readyz") != 200 for worker in trial.site.started_workers):
+            trial.details.faults.append("a worker was no longer ready")
+        trial.stop_clock()
+        return {"busier worker": 100 * max(meter.of(each.pid) for each in trial.workers) / meter.seconds()}
+
+    figure = runner.once("idle", play).figure("busier worker", "% of a core", Goal(2, strict=True))
+    return [Row("idle", f"Idle for {runner.idle_seconds:g} s", [figure])]
+
+
+def blocked(runner: Runner) -> list[Row]:
+    samples = runner.once("blocked", partial(_blocked, runner.blocked_seconds))
+    figures = [
+        samples.figure("events beyond heartbeats", "", Goal(0)),
+        samples.figure(f"most evictions in {RETRY_SECONDS} s", "", Goal(1)),
+    ]
+    return [Row("blocked", f"A drain blocked for {runner.blocked_seconds:g} s", figures)]
+
+
+def _drain_together(trial: Trial, nodes: int, pods: int) -> None:
+    instances = trial.stage.group(nodes).instances
+    trial.stage.pods(instances, pods, STOP_SECONDS)
+    trial.run(instances)
+    stops = [
+        p.stopped - p.sigterm for each in trial.terminations for p in each.pods if p.stopped and p.sigterm
+    ]
+    trial.details.kubelet_delay = median(stops) - STOP_SECONDS if stops else None
+
+
+def _burst(nodes: int, trial: Trial) -> Values:
+    _drain_together(trial, nodes, PODS_PER_NODE)
+    return {
+        "finished": trial.finished_in,
+        "cordoned": trial.until_last(lambda each: each.cordoned),
+        "requests per node": len(trial.requests) / nodes,
+    }
+
+
+def _blocked(seconds: float, trial: Trial) -> Values:
+    # A short trial gets a short hook, so that it too has heartbeats, and would lose the instance without them.
+    site, group = trial.site, trial.stage.group(2, hook_timeout=min(HOOK_TIMEOUT, seconds / 2))
+    doomed = group.instances[0]
+    site.deployment("web", 1, group, on=doomed)
+    site.budget("web", max_unavailable=0)
+    [pod], window = site.records("web"), []
+
+    def stay_blocked() -> None:
+        until(lambda: (site.node(doomed) or {"spec": {}})["spec"].get("unschedulable"), "the cordon")
+        time.sleep(SETTLE_SECONDS)
+        window.append(time.time())
+        time.sleep(seconds)
+        window.append(time.time())
+        if pod.deleted:
+            trial.details.faults.append("the budget was broken: its pod was removed")
+        site.kube.delete(f"/apis/policy/v1/namespaces/{site.namespace}/poddisruptionbudgets/web")
+
+    trial.run([doomed], meanwhile=stay_blocked)
+    began, ended = window
+    strays = Counter(
+        name for one in trial.histories for name in histories.beyond_heartbeats(one, began, ended)
+    )
+    growth = sum(len(histories.events_between(one, began, ended)) for one in trial.histories)
+    beats = sum(began <= moment <= ended for moment in doomed.actions[0].heartbeats)
+    tries = [moment for moment in audit.evictions(trial.requests)[pod.name] if moment < ended]
+    trial.details.notes.append(f"{growth} events, {beats} hook heartbeats and {len(tries)} refused evictions")
+    trial.details.notes += [f"{count} of {name}" for name, count in strays.items()]
+    return {
+        "events beyond heartbeats": strays.total(),
+        f"most evictions in {RETRY_SECONDS} s": audit.most_within(tries, RETRY_SECONDS),
+    }
+
+
+CASES: dict[str, Callable[[Runner], list[Row]]] = {
+    case.__name__: case for case in (node, budget, burst, flood, cluster, idle, blocked)
+}

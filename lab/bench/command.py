@@ -1,0 +1,108 @@
+"""`lifecycle-lab bench`. It imports the lab late, because the `lab` extra may not be installed."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from lab.startup import binaries_option, running_lab
+
+CASE_NAMES = ("node", "budget", "burst", "flood", "cluster", "idle", "blocked")
+LONGEST_BLOCK = 840  # After 900 s the default patience ends, and the pod is rightly forced.
+FILE_WIDTH = 170  # Rich would squeeze the tables into 80 columns.
+
+
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--case",
+    "cases",
+    type=click.Choice(CASE_NAMES),
+    multiple=True,
+    help="Only this case; may be repeated.",
+)
+@click.option("--runs", type=click.IntRange(min=1), default=3, help="Of each case that has a baseline.")
+@click.option(
+    "--scale", type=click.FloatRange(0, 10, min_open=True), default=1.0, help="Multiplies the cases' sizes."
+)
+@click.option("--baseline/--no-baseline", default=True, help="Also run the kubectl script.")
+@click.option("--idle-seconds", type=click.IntRange(1, 3600), default=60, help="Length of `idle`.")
+@click.option(
+    "--blocked-seconds", type=click.IntRange(20, LONGEST_BLOCK), default=600, help="Length of `blocked`."
+)
+@click.option("--output", type=click.Choice(["table", "json"]), default="table", help="Form of the report.")
+@click.option(
+    "--keep",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    help="A new or empty folder for report.json and each trial's logs, audit log and histories.",
+)
+@binaries_option
+def bench(
+    cases: tuple[str, ...],
+    runs: int,
+    scale: float,
+    baseline: bool,
+    idle_seconds: int,
+    blocked_seconds: int,
+    output: str,
+    keep: Path | None,
+    binaries: Path | None,
+) -> None:
+    """Time lifecycle-manager beside a script that runs `kubectl drain`.
+
+    \b
+    node     one node of 30 pods                       with the baseline
+    budget   8 replicas that leave one at a time       with the baseline
+    burst    200 nodes at once                         with the baseline
+    flood    600 nodes at once                         once
+    cluster  32 nodes leave a cluster of 2,000         once
+    idle     nothing happens                           once
+    blocked  a budget refuses an eviction throughout   once
+
+    Progress goes to standard error, with the process ids for a profiler as each clock starts. It exits 1 if a
+    side did not do the work. A missed goal never changes the exit code.
+    """
+    if sys.platform != "linux":
+        raise click.ClickException("The bench reads /proc, so it needs Linux.")
+    if not scale > 0:
+        raise click.BadParameter("give a number.", param_hint="--scale")
+    if keep:
+        _make_empty_folder(keep)
+    progress, began = Console(stderr=True, highlight=False, soft_wrap=True), time.monotonic()
+
+    def say(text: str) -> None:
+        progress.print(f"{time.monotonic() - began:5.0f} s  {text}", markup=False)
+
+    with running_lab(progress, binaries, audit=True) as lab:
+        from lab.bench.cases import CASES
+        from lab.bench.machine import hardware
+        from lab.bench.report import as_json, show
+        from lab.bench.results import Report
+        from lab.bench.runner import Runner
+
+        report = Report(hardware(), scale)
+        runner = Runner(lab, report, runs, baseline, idle_seconds, blocked_seconds, keep, say)
+        try:
+            for name in CASE_NAMES:
+                if name in cases or not cases:
+                    report.rows += CASES[name](runner)
+        finally:  # An interruption loses only the case that is under way.
+            document = json.dumps(as_json(report), indent=2)
+            if keep:
+                (keep / "report.json").write_text(document)
+            if output == "json":
+                click.echo(document)
+            elif report.trials:
+                show(Console(highlight=False, width=None if sys.stdout.isatty() else FILE_WIDTH), report)
+    sys.exit(0 if report.work_was_done() else 1)
+
+
+def _make_empty_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.BadParameter(f"cannot make {folder}: {error.strerror}.", param_hint="--keep") from None
+    if any(folder.iterdir()):
+        raise click.BadParameter(f"{folder} is not empty. Name a new folder.", param_hint="--keep")

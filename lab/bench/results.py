@@ -1,0 +1,78 @@
+"""The figures, their goals, and what else was seen in each trial."""
+
+from dataclasses import dataclass, field
+from statistics import median
+
+from lab.kube import Json
+
+
+@dataclass(frozen=True)
+class Goal:
+    limit: float
+    relative: bool = False  # The limit is on the ratio to the baseline.
+    strict: bool = False  # "Under", and not "at most".
+
+
+@dataclass
+class Figure:
+    name: str
+    unit: str
+    goal: Goal
+    ours: list[float]
+    baseline: list[float] = field(default_factory=list)
+    floor: float | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        return median(self.ours) / median(self.baseline) if self.baseline else None
+
+    @property
+    def met(self) -> bool | None:
+        """None if the goal needs a baseline that was not run."""
+        value = self.ratio if self.goal.relative else median(self.ours)
+        if value is None:
+            return None
+        return value < self.goal.limit if self.goal.strict else value <= self.goal.limit
+
+
+@dataclass
+class Row:
+    case: str
+    title: str
+    figures: list[Figure]
+
+
+@dataclass
+class Details:
+    """One trial. The counts, from `kubernetes_requests` on, are per termination."""
+
+    case: str
+    side: str
+    run: int
+    faults: list[str] = field(default_factory=list)  # Work that was not done.
+    notes: list[str] = field(default_factory=list)
+    terminations: int = 0
+    seconds: float = 0
+    cpu_seconds: dict[str, float] = field(default_factory=dict)
+    start_cpu_seconds: float = 0  # Of one worker, as is the next.
+    peak_mib: float = 0
+    kubelet_delay: float | None = None  # The median time by which the simulation was late to stop a pod.
+    kubernetes_requests: dict[str, float] = field(default_factory=dict)
+    aws_calls: dict[str, float] = field(default_factory=dict)
+    history: dict[str, float] = field(default_factory=dict)
+    activities: dict[str, float] = field(default_factory=dict)
+    temporal_actions: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Report:
+    hardware: Json
+    scale: float
+    rows: list[Row] = field(default_factory=list)
+    trials: list[Details] = field(default_factory=list)
+
+    def work_was_done(self, case: str | None = None) -> bool:
+        return not any(trial.faults for trial in self.trials if case in (None, trial.case))
+
+    def met(self, row: Row, figure: Figure) -> bool | None:
+        return self.work_was_done(row.case) and figure.met

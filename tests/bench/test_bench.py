@@ -1,0 +1,94 @@
+"""The bench at a tiny size: that it does the work and reports it whole. Nothing here judges speed."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from lab.aws import Action
+from lab.bench import audit, checks
+from lab.bench.results import Details, Figure, Goal, Report, Row
+from lab.kubelets import PodRecord
+from lab.site.workers import PRODUCT_FOLDER
+
+POD = PodRecord("shop", "web", "uid", "node", {}, created=0, ready=1, deleted=10, stopped=12, evicted=True)
+HOOK = Action("i-1", "group", None, "token", started=9, message="", ended=13, outcome="CONTINUE")
+DRAINED = checks.Termination("node", HOOK, cordoned=9.5, pods=[POD])
+
+
+def test_both_sides_drain_a_burst_and_are_counted_alike(tmp_path):
+    options = ["--case=burst", "--scale=0.01", "--runs=1", "--output=json", f"--keep={tmp_path}"]
+    bench = subprocess.run(
+        [sys.executable, "-m", "lab", "bench", *options], cwd=PRODUCT_FOLDER, capture_output=True, text=True
+    )
+
+    assert bench.returncode == 0, bench.stderr + bench.stdout
+    report = json.loads(bench.stdout)
+    finished, cordoned, requests = (figure for row in report["rows"] for figure in row["figures"])
+    for side, trial in zip(("baseline", "ours"), report["trials"], strict=True):
+        assert (trial["side"], trial["terminations"], trial["faults"]) == (side, 2, [])
+        assert trial["kubernetes_requests"]["create pods/eviction"] == 5
+        assert trial["aws_calls"]["CompleteLifecycleAction"] == 1
+        assert requests[side] == [sum(trial["kubernetes_requests"].values())]
+        assert finished[side][0] >= finished["floor"] == 2
+        assert 0 < cordoned[side][0] < finished[side][0]
+    assert finished["ratio"] == finished["ours_median"] / finished["baseline_median"]
+    assert finished["met"] == (finished["ratio"] <= 1.25)
+    ours = report["trials"][1]
+    assert 0 < ours["history"]["activities"] < sum(ours["temporal_actions"].values())
+    assert json.loads((tmp_path / "report.json").read_text()) == report
+    assert len(list(tmp_path.glob("burst-ours-1/terminate-*.json"))) >= 2
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"action": replace(HOOK, outcome="expired")}, "ended as expired"),
+        ({"cordoned": None}, "never cordoned"),
+        ({"pods": []}, "had no pods"),
+        ({"pods": [replace(POD, evicted=False)]}, "was not evicted"),
+        ({"pods": [replace(POD, stopped=14)]}, "still running"),
+        ({"pods": [replace(POD, killed=True)]}, "still running"),
+    ],
+)
+def test_a_side_that_cuts_a_corner_is_found_out(change, fault):
+    assert list(checks.faults(DRAINED)) == []
+    [found] = checks.faults(replace(DRAINED, **change))
+    assert fault in found
+
+
+def test_a_replica_that_leaves_before_the_last_was_replaced_shows_as_a_dip():
+    replacement = replace(POD, ready=11, deleted=None)
+    assert checks.fewest_ready([POD, replacement, replace(POD, deleted=11.5)], since=9) == 1
+    assert checks.fewest_ready([POD, replacement, replace(POD, deleted=10.5)], since=9) == 0
+
+
+def test_a_goal_is_met_only_by_a_median_of_work_that_was_done():
+    figure = Figure("finished", "s", Goal(0.5, relative=True), ours=[1, 2, 90], baseline=[4, 4, 4])
+    row, report = Row("burst", "", [figure]), Report({}, scale=1)
+    assert report.met(row, figure) is True
+    assert report.met(row, replace(figure, ours=[1, 3, 3])) is False
+    assert report.met(row, replace(figure, baseline=[])) is None
+    report.trials.append(Details("burst", "ours", 1, faults=["pod web was not evicted"]))
+    assert report.met(row, figure) is False
+
+
+def test_the_audit_log_shows_full_node_lists_and_hasty_retries():
+    def event(number, verb, query):
+        return {
+            "auditID": number,
+            "verb": verb,
+            "requestURI": f"/api/v1/nodes?{query}",
+            "objectRef": {"resource": "nodes"},
+            "requestReceivedTimestamp": f"1970-01-01T00:00:0{number}.000000Z",
+        }
+
+    resumed = event(3, "watch", "watch=1&resourceVersion=7")
+    log = [event(0, "list", ""), event(1, "list", "limit=500"), event(2, "list", "continue=x"), resumed]
+    requests = audit.requests_since([*log, resumed, event(4, "watch", "watch=1")], began=1)
+
+    assert [request.reads_every_node for request in requests] == [True, False, False, True]
+    assert audit.most_within([0, 5, 10.1], 5) == 1
+    assert audit.most_within([0, 5, 9.9], 5) == 2
