@@ -69,9 +69,10 @@ async def keep_up(temporal: Temporal, schedules: Mapping[str, float]) -> None:
                 set_up = False
             census = ChoreRequest(takeover_time=takeover)
             await _start(temporal, CENSUS, names.schedule_id(CENSUS), census, "Keeps the cluster-wide gauges")
-            if not set_up:
+            if not (set_up and temporal.searchable):
                 async with temporal.calling() as client:
                     temporal.searchable = await register_search_attributes(client)
+            if not set_up:
                 for workflow_type, interval in schedules.items():
                     await set_schedule(temporal, workflow_type, interval)
                 set_up = temporal.prepared = True

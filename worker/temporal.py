@@ -79,7 +79,7 @@ class Temporal:
     def __init__(self, names: Names, takeover_time: float) -> None:
         self.names = names
         self.takeover_time = takeover_time
-        self.searchable = False
+        self.searchable = True  # Until known otherwise: a backlog is handed over before the check.
         self.prepared = False  # The namespace has all that this deployment keeps in it.
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
 
