@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -91,6 +92,32 @@ def served(shared_site, request):
     with shared_site.tenant(f"{_policy_name(request.node)}-{secrets.token_hex(3)}") as tenant:
         yield tenant
     assert worker.errors()[earlier:] == []
+
+
+@pytest.fixture
+def broadcast(served):
+    """As `served`, and EventBridge sends its queue every event of the account."""
+    served.cloud.route_events(served.queue)
+    yield served
+    served.cloud.unroute_events(served.queue)
+
+
+@pytest.fixture
+def balancer(lab):
+    """Every worker searches the whole account, so each test removes its own."""
+    made = []
+
+    def make(members, kind="create_target_group", ports=(80,), **options):
+        made.append(getattr(lab.cloud, kind)(f"lb-{len(made)}-{time.time_ns() % 10**9}", **options))
+        for instance in members:
+            for port in ports:
+                lab.cloud.register(made[-1], instance.id, port)
+        return made[-1]
+
+    yield make
+    for name in made:
+        if "deleted" not in vars(make) or name != make.deleted:
+            lab.cloud.delete_balancer(name)
 
 
 @pytest.hookimpl(wrapper=True)

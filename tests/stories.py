@@ -33,6 +33,15 @@ def unblock(site, app="stuck"):
     site.kube.delete(f"/apis/policy/v1/namespaces/{site.namespace}/poddisruptionbudgets/{app}")
 
 
+def scale_out(site, group, **hook):
+    """Give the group a launch hook and one more instance, and return that."""
+    site.cloud.put_hook(group.name, "lifecycle-manager-launch", site.queue.arn, "launch", **hook)
+    site.cloud.client("autoscaling").set_desired_capacity(
+        AutoScalingGroupName=group.name, DesiredCapacity=group.desired + 1
+    )
+    return next(member for member in group.capacity if member.lifecycle_state == "Pending:Wait")
+
+
 def until_status(site, target, condition, what):
     return until(lambda: (status := site.status(target)) and condition(status) and status, what)
 

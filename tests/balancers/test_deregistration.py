@@ -11,24 +11,6 @@ LABELS = {
 }
 
 
-@pytest.fixture
-def balancer(lab):
-    """Every worker searches the whole account, so each test removes its own."""
-    made = []
-
-    def make(members, kind="create_target_group", ports=(80,), **options):
-        made.append(getattr(lab.cloud, kind)(f"lb-{len(made)}-{time.time_ns() % 10**9}", **options))
-        for instance in members:
-            for port in ports:
-                lab.cloud.register(made[-1], instance.id, port)
-        return made[-1]
-
-    yield make
-    for name in made:
-        if "deleted" not in vars(make) or name != make.deleted:
-            lab.cloud.delete_balancer(name)
-
-
 def states(site, balancer, instance):
     return {state for (member, _), state in site.cloud.targets(balancer).items() if member == instance.id}
 

@@ -18,7 +18,7 @@ from tests.stories import (
 @pytest.fixture(scope="module")
 def proxied_site(lab):
     with lab.site(intercept=True) as site:
-        site.worker()
+        site.worker("--sweep-interval", "0")
         yield site
         assert errors(site) == []
 

@@ -19,13 +19,6 @@ from tests.stories import (
 )
 
 
-@pytest.fixture
-def broadcast(served):
-    served.cloud.route_events(served.queue)
-    yield served
-    served.cloud.unroute_events(served.queue)
-
-
 def test_bad_messages_before_a_hook_are_counted_and_deleted_and_the_hook_is_handled(served):
     until_queue_is_empty(served)
     before = metric(served.started_workers, "messages_total", outcome="unreadable")
