@@ -1,10 +1,11 @@
 """Builds the settings from flags, the environment and the YAML file, and names the place of any mistake."""
 
 import difflib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -28,7 +29,12 @@ _SHAPES = {
     "model_type": "give `key: value` lines",
     "string_type": "give one piece of text, in quotes if it holds `{`, `[` or `: `",
     "bool_parsing": "give true or false",
+    "bool_type": "give true or false",
+    "int_parsing": "give a whole number",
+    "int_type": "give a whole number",
 }
+_STRAY = {"\t": "it has a tab; use spaces", "`": "it has a backtick; remove the Markdown around the settings"}
+_HARD_SPACE = re.compile(r"[ -]*([\w-]+: *)?\xa0")
 
 
 def flag_of(field: str) -> str:
@@ -41,22 +47,29 @@ def key_of(field: str) -> str:
 
 def load(model: type[M], given: Mapping[str, object], file: str | None) -> M:
     """`given` holds what flags and environment variables set. It wins over the file."""
-    document = _Document(file) if file else None
-    values = document.read(model) if document else {}
+    document = _Document(file, model) if file else None
+    values = document.read() if document else {}
     try:
         return model.model_validate(values | dict(given))
     except ValidationError as error:
         problem = error.errors()[0]
         place = problem["loc"]
         if document and place and place[0] in values and place[0] not in given:
+            problem["input"] = document.written.get(place, problem["input"])
             raise Misconfigured(f"{document.locate(place)}: {_explain(problem)}") from error
         if problem["type"] == "missing":
             name = str(place[0])
+            in_file = f", or give {key_of(name)} in {file}" if file else ""
             raise Misconfigured(
-                f"{flag_of(name)} is required; pass it, or set {ENV_PREFIX}{name.upper()}"
+                f"{flag_of(name)} is required; pass it, or set {ENV_PREFIX}{name.upper()}{in_file}"
             ) from error
-        flag = f"{flag_of(str(place[0]))}: " if place else ""
-        raise Misconfigured(flag + _explain(problem)) from error
+        source = f"{_source_of(str(place[0]))}: " if place else ""
+        raise Misconfigured(source + _explain(problem)) from error
+
+
+def _source_of(field: str) -> str:
+    variable = ENV_PREFIX + field.upper()
+    return f"{flag_of(field)} or {variable}" if os.environ.get(variable) else flag_of(field)
 
 
 def _explain(problem: ErrorDetails) -> str:
@@ -68,18 +81,33 @@ def _explain(problem: ErrorDetails) -> str:
     return f"{plain(repr(problem['input']), 80)} is not valid: {message[0].lower()}{message[1:]}"
 
 
+def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    problem = error.problem or ""
+    if hint := next(
+        (hint for character, hint in _STRAY.items() if f"character {character!r}" in problem), None
+    ):
+        problem = hint
+    elif error.context_mark and error.context_mark.line + 1 != line:  # An open quote or bracket shows later.
+        problem += f", {error.context} that begins on line {error.context_mark.line + 1}"
+    return f"line {line}: not valid YAML: {problem}"
+
+
 class _Document:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, model: type[BaseModel]) -> None:
         self._path = path
+        self._model = model
         self._places: dict[Place, str] = {}
         self._values = 0
+        self.written: dict[Place, str] = {}  # Validators see a value only after its case has been changed.
 
-    def read(self, model: type[BaseModel]) -> dict[str, Any]:
+    def read(self) -> dict[str, Any]:
         try:
             with Path(self._path).open("rb") as file:
                 data = file.read(LARGEST_FILE + 1)
             if len(data) > LARGEST_FILE:
                 raise Misconfigured(f"{self._path} is larger than 1 MiB; is it the right file?")
+            self._refuse_hard_spaces(data)
             # A `---` at either end makes an empty document.
             roots = [node for node in yaml.compose_all(data, yaml.SafeLoader) if not _is_null(node)]
             if not roots:
@@ -91,12 +119,11 @@ class _Document:
                 )
             if not isinstance(root, yaml.MappingNode):
                 raise Misconfigured(f"{self._path} must hold settings as `key: value` lines")
-            values: dict[str, Any] = self._convert(root, model, (), "")
+            values: dict[str, Any] = self._convert(root, self._model, (), "")
         except OSError as error:
             raise Misconfigured(f"cannot read {self._path} ({error.strerror}); correct --config") from error
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise Misconfigured(f"{self._path}, line {line}: not valid YAML: {error.problem}") from error
+            raise Misconfigured(f"{self._path}, {_explain_syntax(error)}") from error
         except yaml.YAMLError as error:
             raise Misconfigured(f"{self._path} is not text that YAML allows; save it as UTF-8") from error
         except RecursionError as error:
@@ -106,20 +133,30 @@ class _Document:
     def locate(self, place: Place) -> str:
         return next(self._places[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._places)
 
-    def _convert(self, node: yaml.Node, model: type[BaseModel] | None, place: Place, spelt: str) -> Any:
+    def _refuse_hard_spaces(self, data: bytes) -> None:
+        """Web pages put them in pasted text. YAML reads them as letters, and complains of some other line."""
+        for number, line in enumerate(data.decode(errors="replace").splitlines(), 1):
+            if _HARD_SPACE.match(line):
+                raise Misconfigured(
+                    f"{self._path}, line {number}: it has a no-break space; type plain spaces"
+                )
+
+    def _convert(self, node: yaml.Node, kind: object, place: Place, spelt: str) -> Any:
         """Scalars stay text for the model to read, so that a tag value of `true` or `007` is kept as written."""
         self._places[place] = self._line(node) + f", {plain(spelt)}" * bool(spelt)
         self._count()
         if isinstance(node, yaml.SequenceNode):
             return [
-                self._convert(item, model, (*place, i), f"{spelt}[{i}]") for i, item in enumerate(node.value)
+                self._convert(item, kind, (*place, i), f"{spelt}[{i}]") for i, item in enumerate(node.value)
             ]
         if not isinstance(node, yaml.MappingNode):
+            self.written[place] = node.value
             return node.value
+        model = None if get_origin(kind) is dict else _model_in(kind)  # A dict's keys are the author's own.
         values = {}
         for name, (key, value) in self._entries(node, model).items():
             if model is None or not _is_null(value):  # A key with no value sets nothing.
-                inner = _model_in(model.model_fields[name].annotation) if model else None
+                inner = model.model_fields[name].annotation if model else _model_in(kind)
                 values[name] = self._convert(value, inner, (*place, name), f"{spelt}.{key}".lstrip("."))
         return values
 
@@ -138,11 +175,24 @@ class _Document:
                 continue
             if not isinstance(key, yaml.ScalarNode):
                 raise Misconfigured(f"{self._line(key)}: a key must be plain text")
-            name = _field_named(key.value, model, self._line(key)) if model else key.value
+            name = self._field_named(key, model) if model else key.value
             if name in own:
                 raise Misconfigured(f"{self._line(key)}: {plain(key.value, 80)} is given twice; remove one")
             own[name] = key.value, value
         return merged | own
+
+    def _field_named(self, key: yaml.ScalarNode, model: type[BaseModel]) -> str:
+        """`drainTimeout`, `drain-timeout` and `drain_timeout` are one key."""
+        fields = _fields(model)
+        if (bare := re.sub(r"[-_ ]", "", key.value).lower()) in fields:
+            return fields[bare]
+        hint = f"the keys allowed here are {', '.join(sorted(map(key_of, model.model_fields)))}"
+        close = difflib.get_close_matches(bare[:80], fields, n=1)
+        if (home := _home_of(bare, self._model)) is not None:
+            hint = f"it belongs {'under ' + '.'.join(home) if home else 'at the top level'}, and {hint}"
+        elif close:
+            hint = f"did you mean {key_of(fields[close[0]])}?"
+        raise Misconfigured(f"{self._line(key)}: unknown key {plain(key.value, 80)!r}; {hint}")
 
     def _count(self) -> None:
         self._values += 1
@@ -157,15 +207,17 @@ def _is_null(node: yaml.Node) -> bool:
     return node.tag.endswith(":null")
 
 
-def _field_named(key: str, model: type[BaseModel], where: str) -> str:
-    """`drainTimeout`, `drain-timeout` and `drain_timeout` are one key."""
-    fields = {name.replace("_", ""): name for name in model.model_fields}
-    if (bare := re.sub(r"[-_]", "", key).lower()) in fields:
-        return fields[bare]
-    close = difflib.get_close_matches(bare[:80], fields, n=1)
-    allowed = ", ".join(sorted(map(key_of, model.model_fields)))
-    hint = f"did you mean {key_of(fields[close[0]])}?" if close else f"the keys allowed here are {allowed}"
-    raise Misconfigured(f"{where}: unknown key {plain(key, 80)!r}; {hint}")
+def _fields(model: type[BaseModel]) -> dict[str, str]:
+    return {name.replace("_", ""): name for name in model.model_fields}
+
+
+def _home_of(bare: str, model: type[BaseModel]) -> list[str] | None:
+    """The keys that lead to the nearest place where this one is allowed."""
+    if bare in _fields(model):
+        return []
+    nested = ((name, _model_in(field.annotation)) for name, field in model.model_fields.items())
+    homes = ((name, _home_of(bare, inner)) for name, inner in nested if inner)
+    return min(([key_of(name), *home] for name, home in homes if home is not None), key=len, default=None)
 
 
 def _model_in(annotation: object) -> type[BaseModel] | None:
