@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from lab.aws.errors import AwsError
 from lab.aws.machines import Machines
-from lab.aws.model import REGION
 
 DEFAULT_PORT = 80
 
@@ -55,21 +54,21 @@ class Balancer:
 
 
 class Balancers:
-    def __init__(self, machines: Machines, account: str) -> None:
+    def __init__(self, machines: Machines, arn_prefix: str) -> None:
         self._machines = machines
-        self._arn_prefix = f"arn:aws:elasticloadbalancing:{REGION}:{account}"
+        self._arn_prefix = arn_prefix
         self.target_groups: dict[str, Balancer] = {}
         """By ARN."""
         self.classics: dict[str, Balancer] = {}
         """By name."""
 
     def create_target_group(self, name: str, delay: float, tags: dict[str, str], target_type: str) -> str:
-        arn = f"{self._arn_prefix}:targetgroup/{name}/{secrets.token_hex(8)}"
+        arn = f"{self._arn_prefix}targetgroup/{name}/{secrets.token_hex(8)}"
         self.target_groups[arn] = Balancer(name, arn, delay, tags, target_type, self._machines)
         return arn
 
     def create_classic(self, name: str, delay: float, tags: dict[str, str]) -> str:
-        arn = f"{self._arn_prefix}:loadbalancer/{name}"
+        arn = f"{self._arn_prefix}loadbalancer/{name}"
         self.classics[name] = Balancer(name, arn, delay, tags, "instance", self._machines)
         return name
 

@@ -38,22 +38,21 @@ _accounts = itertools.count(123456789012)
 
 
 class Cloud:
-    region = REGION
-
-    def __init__(self) -> None:
+    def __init__(self, region: str = REGION) -> None:
+        self.region = region
         self.account = str(next(_accounts))
         self.calls: list[Call] = []
         self._server: Server | None = None
         self._lock = threading.RLock()
         self._timers = Timers(self._lock)
         self._callbacks = Callbacks()
-        self._messaging = Messaging(self._lock, self.account)
+        self._messaging = Messaging(self._lock, self.account, region)
         self._machines = Machines(self._messaging, self._timers, self._callbacks)
         self._hooks = Hooks(self._messaging, self._timers)
         self._fleet = Fleet(self._machines, self._hooks, self._messaging, self._timers)
-        self._balancers = Balancers(self._machines, self.account)
-        self._functions = Functions(self.account)
-        self._permissions = Permissions(self.account)
+        self._balancers = Balancers(self._machines, self._messaging.arn("elasticloadbalancing"))
+        self._functions = Functions(self._messaging.arn("lambda", "function:"))
+        self._permissions = Permissions(self._messaging.arn("iam", "user/"))
         self._faults = Faults()
         self._sqs_api = SqsApi(self._messaging)
         self._hooks_api = HooksApi(self._fleet, self._hooks, self._messaging)
@@ -114,11 +113,11 @@ class Cloud:
 
     def env(self, access_key: str = "lab") -> dict[str, str]:
         """For a process. Give it no other `AWS_*` variable: a profile or a service's endpoint would win."""
-        return sdk.environment(self.endpoint, access_key)
+        return sdk.environment(self.endpoint, access_key, self.region)
 
     def client(self, service: str, access_key: str = "lab") -> Any:
         """A boto3 client that does not retry, so that each call is one line of the journal."""
-        return sdk.client(service, self.endpoint, access_key)
+        return sdk.client(service, self.endpoint, access_key, self.region)
 
     def grant(self, access_key: str, policy: Params) -> None:
         """Limit the key to this policy, in place of any earlier one. A key with none may do anything."""
@@ -220,7 +219,7 @@ class Cloud:
     ) -> None:
         """`target` is the ARN of a queue or a topic, which gets a test message. EventBridge needs none."""
         ceiling = global_timeout_for(heartbeat_timeout) if global_timeout is None else global_timeout
-        role = f"arn:aws:iam::{self.account}:role/lab-notifications" if target else None
+        role = self._messaging.arn("iam", "role/lab-notifications") if target else None
         hook = Hook(
             name, TRANSITIONS[transition], heartbeat_timeout, ceiling, default_result, target, role, metadata
         )

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from lab.aws.balancers import DEFAULT_PORT, Balancer, Balancers
 from lab.aws.errors import AwsError, invalid
-from lab.aws.model import ZONES, Params, tag_list
+from lab.aws.model import Params, tag_list
 from lab.aws.paging import page
 
 FAILING = "Instance has failed at least the UnhealthyThreshold number of health checks consecutively."
@@ -94,7 +94,7 @@ def _describe(balancer: Balancer) -> Params:
     return {
         "LoadBalancerName": balancer.name,
         "DNSName": f"{balancer.name}.elb.invalid",
-        "AvailabilityZones": ZONES,
+        "AvailabilityZones": balancer.machines.zones,
         "VPCId": "vpc-0123456789abcdef0",
         "Instances": _registered(balancer),
         "CreatedTime": balancer.created,

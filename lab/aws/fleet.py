@@ -10,7 +10,7 @@ from lab.aws.errors import AwsError, invalid
 from lab.aws.hooks import Hooks, Move
 from lab.aws.machines import SHUTDOWN_SECONDS, Machines
 from lab.aws.messaging import Messaging
-from lab.aws.model import LAUNCHING, REGION, TERMINATING, Activity, Group, Instance, timestamp
+from lab.aws.model import LAUNCHING, TERMINATING, Activity, Group, Instance, timestamp
 
 # How long a group takes to notice that EC2 ended one of its instances. Really a minute or two.
 HEALTH_CHECK_SECONDS = 0.2
@@ -43,7 +43,7 @@ class Fleet:
             )
             raise AwsError("AlreadyExists", message)
         resource = f"autoScalingGroup:{uuid.uuid4()}:autoScalingGroupName/{name}"
-        arn = f"arn:aws:autoscaling:{REGION}:{self._messaging.account}:{resource}"
+        arn = self._messaging.arn("autoscaling", resource)
         self.groups[name] = Group(name, arn, time.time(), 0, min_size, max_size)
         return self.groups[name]
 

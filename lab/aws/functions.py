@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lab.aws.errors import AwsError
-from lab.aws.model import REGION, Params
+from lab.aws.model import Params
 from lab.aws.server import Reply
 
 Handler = Callable[[Any], object]
@@ -15,8 +15,8 @@ HEADERS = {"Content-Type": "application/json", "X-Amz-Executed-Version": "$LATES
 
 
 class Functions:
-    def __init__(self, account: str) -> None:
-        self._arn_prefix = f"arn:aws:lambda:{REGION}:{account}:function:"
+    def __init__(self, arn_prefix: str) -> None:
+        self._arn_prefix = arn_prefix
         self._handlers: dict[str, Handler] = {}
 
     def create(self, name: str, handler: Handler) -> str:

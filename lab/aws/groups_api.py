@@ -9,7 +9,7 @@ from lab.aws.fleet import Fleet
 from lab.aws.hooks import Hooks
 from lab.aws.hooks_api import HooksApi
 from lab.aws.machines import Machines
-from lab.aws.model import ZONES, Activity, Group, Instance, Params
+from lab.aws.model import Activity, Group, Instance, Params
 from lab.aws.paging import page
 
 T = TypeVar("T")
@@ -79,7 +79,10 @@ class GroupsApi:
         )
         found, token = _page(groups, attrgetter("name"), params, 50, 100)
         with_instances = params.get("IncludeInstances", True)
-        return {"AutoScalingGroups": [_group(group, with_instances) for group in found], "NextToken": token}
+        return {
+            "AutoScalingGroups": [_group(group, self._machines.zones, with_instances) for group in found],
+            "NextToken": token,
+        }
 
     def describe_auto_scaling_instances(self, params: Params) -> Params:
         ids = set(params.get("InstanceIds", ()))
@@ -185,7 +188,7 @@ def _pool(group: Group) -> Params | None:
     return {"MinSize": 0, "PoolState": "Stopped"} if group.has_pool else None
 
 
-def _group(group: Group, with_instances: bool) -> Params:
+def _group(group: Group, zones: list[str], with_instances: bool) -> Params:
     members = group.members.values()
     on_abandon = "retain" if group.retain_on_abandon else "terminate"
     return {
@@ -195,7 +198,7 @@ def _group(group: Group, with_instances: bool) -> Params:
         "MaxSize": group.max_size,
         "DesiredCapacity": group.desired,
         "DefaultCooldown": 300,
-        "AvailabilityZones": ZONES,
+        "AvailabilityZones": zones,
         "LoadBalancerNames": [],
         "TargetGroupARNs": [],
         "HealthCheckType": "EC2",

@@ -8,7 +8,7 @@ from functools import partial
 from lab.aws.background import Callbacks, Timers
 from lab.aws.errors import AwsError
 from lab.aws.messaging import Messaging
-from lab.aws.model import REGION, ZONES, Group, Instance
+from lab.aws.model import ZONE_LETTERS, Group, Instance
 
 # Long enough for the state between to be seen, short enough that no test waits for it.
 SHUTDOWN_SECONDS = 0.1
@@ -21,6 +21,7 @@ class Machines:
         self._messaging = messaging
         self._timers = timers
         self._callbacks = callbacks
+        self.zones = [messaging.region + letter for letter in ZONE_LETTERS]
         self.instances: dict[str, Instance] = {}
         self.on_start: list[Listener] = []
         self.on_stop: list[Listener] = []
@@ -31,7 +32,7 @@ class Machines:
         return self.instances[instance_id]
 
     def arn(self, instance_id: str) -> str:
-        return f"arn:aws:ec2:{REGION}:{self._messaging.account}:instance/{instance_id}"
+        return self._messaging.arn("ec2", f"instance/{instance_id}")
 
     def create(
         self, group: Group, join: bool, age: float = 0.0, tags: dict[str, str] | None = None
@@ -41,7 +42,7 @@ class Machines:
         instance = Instance(
             id=f"i-0{secrets.token_hex(8)}",
             group=group.name,
-            zone=ZONES[len(group.members) % len(ZONES)],
+            zone=self.zones[len(group.members) % len(self.zones)],
             address=f"10.{serial // 250 // 250}.{serial // 250 % 250}.{serial % 250 + 4}",
             launched=time.time() - age,
             tags={**inherited, **(tags or {}), "aws:autoscaling:groupName": group.name},

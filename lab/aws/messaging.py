@@ -18,10 +18,11 @@ from moto.iam.models import AWSManagedPolicy, iam_backends
 from moto.moto_server.werkzeug_app import create_backend_app
 from moto.sns.models import sns_backends
 from moto.sqs.models import Message, sqs_backends
+from moto.utilities.utils import get_partition
 from werkzeug.test import EnvironBuilder, run_wsgi_app
 
 from lab.aws.errors import AwsError
-from lab.aws.model import REGION, Params, timestamp
+from lab.aws.model import Params, timestamp
 from lab.aws.server import Reply, Request
 
 MOTO_SERVICES = ("sqs", "sns", "events", "iam", "sts")
@@ -38,15 +39,21 @@ class Queue:
 
 
 class Messaging:
-    def __init__(self, lock: threading.RLock, account: str) -> None:
+    def __init__(self, lock: threading.RLock, account: str, region: str) -> None:
         self.account = account
+        self.region = region
+        self.partition = get_partition(region)
         self.changed = threading.Condition(lock)
         """Notified whenever a queue may have gained a visible message."""
-        self.sqs = sqs_backends[account][REGION]
-        self._sns = sns_backends[account][REGION]
-        self._events = events_backends[account][REGION]
-        self._iam = iam_backends[account]["aws"]
+        self.sqs = sqs_backends[account][region]
+        self._sns = sns_backends[account][region]
+        self._events = events_backends[account][region]
+        self._iam = iam_backends[account][self.partition]
         self._add_notification_policy()
+
+    def arn(self, service: str, resource: str = "") -> str:
+        region = "" if service == "iam" else self.region
+        return f"arn:{self.partition}:{service}:{region}:{self.account}:{resource}"
 
     def forward(self, service: str, request: Request) -> Reply:
         path, _, query = request.path.partition("?")
@@ -82,6 +89,8 @@ class Messaging:
     def route_events(self, queue: Queue) -> None:
         rule = self._events.put_rule(f"lab-{queue.name}", event_pattern=json.dumps({"source": EVENT_SOURCES}))
         rule.put_targets([{"Id": "queue", "Arn": queue.arn}])
+        statement = {"Effect": "Allow", "Principal": {"Service": "events.amazonaws.com"}, "Action": "sqs:*"}
+        self.queue(queue.name).policy = json.dumps({"Statement": [statement | {"Resource": queue.arn}]})
 
     def unroute_events(self, queue: Queue) -> None:
         self._events.event_buses["default"].rules.pop(f"lab-{queue.name}", None)
@@ -142,7 +151,7 @@ class Messaging:
             "source": source,
             "account": self.account,
             "time": timestamp(time.time() if moment is None else moment, "seconds"),
-            "region": REGION,
+            "region": self.region,
             "resources": resources,
             "detail": detail,
         }
@@ -165,7 +174,7 @@ class Messaging:
         policy = AWSManagedPolicy(  # type: ignore[abstract]  # as moto does itself
             "AutoScalingNotificationAccessRole",
             account_id=self.account,
-            region=REGION,
+            region=self.region,
             path="/service-role/",
             document=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
         )

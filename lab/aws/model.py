@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 REGION = "us-east-1"
-ZONES = tuple(REGION + letter for letter in "abc")
+ZONE_LETTERS = "abc"
 LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 

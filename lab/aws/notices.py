@@ -14,7 +14,7 @@ from lab.aws.background import Timers
 from lab.aws.fleet import Fleet
 from lab.aws.machines import Machines
 from lab.aws.messaging import Messaging
-from lab.aws.model import REGION, timestamp
+from lab.aws.model import timestamp
 
 SPOT_WARNING_SECONDS = 120
 RETIREMENT = "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED"
@@ -60,7 +60,8 @@ class Notices:
     ) -> str:
         """Announce scheduled maintenance and return the event's ARN. Pass that again to update the event."""
         ids = list(instance_ids)
-        arn = arn or f"arn:aws:health:{REGION}::event/EC2/{RETIREMENT}/{RETIREMENT}_{uuid.uuid4()}"
+        scope = f"{self.messaging.partition}:health:{self.messaging.region}"
+        arn = arn or f"arn:{scope}::event/EC2/{RETIREMENT}/{RETIREMENT}_{uuid.uuid4()}"
         detail = {
             "eventArn": arn,
             "service": "EC2",
@@ -69,7 +70,7 @@ class Notices:
             "eventScopeCode": "ACCOUNT_SPECIFIC",
             "communicationId": uuid.uuid4().hex,
             "statusCode": status,
-            "eventRegion": REGION,
+            "eventRegion": self.messaging.region,
             "startTime": _http_date(start),
             "endTime": _http_date(start + timedelta(hours=2)),
             "lastUpdatedTime": _http_date(datetime.now(UTC)),

@@ -21,8 +21,8 @@ ALIASES = {
 
 
 class Permissions:
-    def __init__(self, account: str) -> None:
-        self._account = account
+    def __init__(self, user_arn_prefix: str) -> None:
+        self._user_arn_prefix = user_arn_prefix
         self._statements: dict[str, list[Params]] = {}
 
     def grant(self, access_key: str, policy: Params) -> None:
@@ -36,7 +36,7 @@ class Permissions:
             if {statement["Effect"] for statement in statements if _covers(statement, permission)} != {
                 "Allow"
             }:
-                user = f"arn:aws:iam::{self._account}:user/{operation.access_key}"
+                user = self._user_arn_prefix + operation.access_key
                 raise denied(operation.service, user, permission)
 
 

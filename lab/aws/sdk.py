@@ -8,8 +8,6 @@ from typing import Any
 import botocore.session
 from botocore.config import Config
 
-from lab.aws.model import REGION
-
 SECRET = "lab"
 
 # Sessions are not thread safe, but sharing one saves parsing EC2's large model more than once.
@@ -30,12 +28,12 @@ def service_model(service: str) -> Any:
         return _session.get_service_model(service)
 
 
-def client(service: str, endpoint: str, access_key: str) -> Any:
+def client(service: str, endpoint: str, access_key: str, region: str) -> Any:
     config = Config(retries={"total_max_attempts": 1}, proxies={}, max_pool_connections=32)
     with _lock:
         return _session.create_client(
             service,
-            region_name=REGION,
+            region_name=region,
             endpoint_url=endpoint,
             aws_access_key_id=access_key,
             aws_secret_access_key=SECRET,
@@ -43,11 +41,11 @@ def client(service: str, endpoint: str, access_key: str) -> Any:
         )
 
 
-def environment(endpoint: str, access_key: str) -> dict[str, str]:
+def environment(endpoint: str, access_key: str, region: str) -> dict[str, str]:
     return {
         "AWS_ENDPOINT_URL": endpoint,
-        "AWS_REGION": REGION,
-        "AWS_DEFAULT_REGION": REGION,
+        "AWS_REGION": region,
+        "AWS_DEFAULT_REGION": region,
         "AWS_ACCESS_KEY_ID": access_key,
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_EC2_METADATA_DISABLED": "true",
