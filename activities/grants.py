@@ -69,7 +69,9 @@ FEATURES = {
     "restart-deployments": _extra("pods are evicted without a surge", "patch on deployments.apps"),
     "read-groups": _extra("drains do not wait for capacity", "autoscaling:DescribeAutoScalingGroups"),
     "replace-instances": _extra(
-        "maintenance and `drain --terminate` only drain", "autoscaling:TerminateInstanceInAutoScalingGroup"
+        "maintenance and `drain --terminate` only drain",
+        "autoscaling:DescribeAutoScalingInstances",
+        "autoscaling:TerminateInstanceInAutoScalingGroup",
     ),
     "register-targets": _extra(
         "an undone drain leaves registration to the controllers",

@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 
 from activities.aws.clients import Aws, AwsError, Reply, pages
+from activities.aws.policies import admits
 from activities.aws.queue import Queue, find_queue
-from activities.aws.routing import as_sequence
 from activities.errors import Misconfigured
 
 AUTO_SCALING = "autoscaling.amazonaws.com"
@@ -45,7 +45,7 @@ async def find_role(aws: Aws, name: str) -> str | None:
         if error.code == "NoSuchEntity":
             return None
         raise
-    if not any(map(_trusts_auto_scaling, as_sequence(role["AssumeRolePolicyDocument"].get("Statement")))):
+    if not admits(role["AssumeRolePolicyDocument"], AUTO_SCALING):
         raise Misconfigured(
             f"the role {name} does not trust {AUTO_SCALING}; add that, or give another --notification-role-name"
         )
@@ -72,9 +72,3 @@ async def attach_policy(aws: Aws, role: str, policy: str) -> bool:
             return False
     await aws.call("iam", "attach_role_policy", RoleName=role, PolicyArn=policy)
     return True
-
-
-def _trusts_auto_scaling(statement: object) -> bool:
-    if not isinstance(statement, dict) or not isinstance(principal := statement.get("Principal"), dict):
-        return False
-    return statement.get("Effect") == "Allow" and AUTO_SCALING in as_sequence(principal.get("Service"))

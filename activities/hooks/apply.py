@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from activities.errors import Denied, Unavailable
-from activities.hooks.groups import Group, Groups
+from activities.hooks.definitions import Definitions, HookedGroup
 from activities.hooks.plan import Action, Change
 
-Planner = Callable[[Group], list[Change]]
+Planner = Callable[[HookedGroup], list[Change]]
 
 
-async def apply_plan(groups: Groups, group: Group, planner: Planner) -> list[Change]:
+async def apply_plan(definitions: Definitions, group: HookedGroup, planner: Planner) -> list[Change]:
     """What became of each change. One that fails is reported as such; only a missing permission is raised."""
     outcomes: list[Change] = []
     for change in planner(group):
@@ -23,7 +23,7 @@ async def apply_plan(groups: Groups, group: Group, planner: Planner) -> list[Cha
             outcomes.append(change.model_copy(update={"action": Action.WAIT, "detail": detail}))
             continue
         try:
-            outcomes += await _apply(groups, change, planner) if change.writes else [change]
+            outcomes += await _apply(definitions, change, planner) if change.writes else [change]
         except Denied:
             raise
         except Unavailable as error:
@@ -31,35 +31,35 @@ async def apply_plan(groups: Groups, group: Group, planner: Planner) -> list[Cha
     return outcomes
 
 
-async def _apply(groups: Groups, planned: Change, planner: Planner) -> list[Change]:
+async def _apply(definitions: Definitions, planned: Change, planner: Planner) -> list[Change]:
     # In a large account the plan is minutes old: an instance may be waiting by now, or the group be gone.
-    group = await groups.named(planned.group)
+    group = await definitions.named(planned.group)
     change = next((c for c in planner(group) if c.mark == planned.mark), None) if group else None
     if group is None or change is None:
         return []
     assert change.mark
     match change.action:
         case Action.CREATE:
-            await _create(groups, group, change)
+            await _create(definitions, group, change)
         case Action.UPDATE:
             assert change.spec
-            await groups.put_hook(group, change.hook, change.spec)
+            await definitions.put_hook(group, change.hook, change.spec)
         case Action.REMOVE:
-            await groups.delete_hook(group.name, change.hook)
-            await groups.unmark(group.name, change.mark)
+            await definitions.delete_hook(group.name, change.hook)
+            await definitions.unmark(group.name, change.mark)
         case Action.FORGET:
-            await groups.unmark(group.name, change.mark)
+            await definitions.unmark(group.name, change.mark)
     return [change]
 
 
-async def _create(groups: Groups, group: Group, change: Change) -> None:
+async def _create(definitions: Definitions, group: HookedGroup, change: Change) -> None:
     assert change.mark and change.spec
-    await groups.mark(group.name, change.mark)
+    await definitions.mark(group.name, change.mark)
     try:
-        await groups.put_hook(group, change.hook, change.spec)
+        await definitions.put_hook(group, change.hook, change.spec)
     except Unavailable:
         # Left there, the mark would claim a hook that someone else makes under this name later.
         with suppress(Unavailable):
-            if (now := await groups.named(group.name)) and change.hook not in now.hooks:
-                await groups.unmark(group.name, change.mark)
+            if (now := await definitions.named(group.name)) and change.hook not in now.hooks:
+                await definitions.unmark(group.name, change.mark)
         raise

@@ -1,10 +1,11 @@
 """What has to change on one group, decided without a call to AWS."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
+from activities.aws.queue import Queue
 from activities.declared import DeclaredHook
-from activities.hooks.groups import Group, Spec
+from activities.hooks.definitions import HookedGroup, Spec
 from activities.hooks.marks import Mark
 from activities.policy import GroupRule
 from activities.values import Value, plain
@@ -44,17 +45,17 @@ class Change(Value):
         return self.action in (Action.CREATE, Action.UPDATE, Action.REMOVE, Action.FORGET)
 
 
-def declared_for(group: Group, rules: Sequence[GroupRule]) -> dict[str, DeclaredHook]:
+def declared_for(group: HookedGroup, rules: Sequence[GroupRule]) -> dict[str, DeclaredHook]:
     """Of two with one name, the later wins; but a claim does not undo a definition."""
     hooks = [hook for rule in rules if rule.matches(group.name, group.tags) for hook in rule.lifecycle_hooks]
     return {hook.name: hook for hook in sorted(hooks, key=lambda hook: hook.is_managed)}
 
 
-def concerns(group: Group, rules: Sequence[GroupRule], queue: str) -> bool:
+def concerns(group: HookedGroup, rules: Sequence[GroupRule], queue: str) -> bool:
     return bool(declared_for(group, rules)) or any(mark.queue == queue for mark in group.marks)
 
 
-def plan_declared(group: Group, rules: Sequence[GroupRule], queue: str) -> list[Change]:
+def plan_declared(group: HookedGroup, rules: Sequence[GroupRule], queue: str) -> list[Change]:
     """Additions come first, so that renaming a hook never leaves the group without one."""
     declared = declared_for(group, rules)
     wanted = [
@@ -69,7 +70,7 @@ def plan_declared(group: Group, rules: Sequence[GroupRule], queue: str) -> list[
     ]
 
 
-def plan_enrolment(group: Group, spec: Spec, queue: str, *, overwrite: bool) -> list[Change]:
+def plan_enrolment(group: HookedGroup, spec: Spec, queue: str, *, overwrite: bool) -> list[Change]:
     change = _bring_about(group, Mark(queue=queue, origin="enrolled", hook=ENROLLED_HOOK), spec)
     if change.action == Action.UPDATE and not overwrite:
         detail = f"differs, and --overwrite would change {change.detail}"
@@ -77,18 +78,30 @@ def plan_enrolment(group: Group, spec: Spec, queue: str, *, overwrite: bool) -> 
     return [change]
 
 
-def plan_unenrolment(group: Group, rules: Sequence[GroupRule], queue: str, queue_arn: str) -> list[Change]:
-    ours = [mark for mark in group.marks if mark.queue == queue]
-    answered = {name for name, hook in declared_for(group, rules).items() if hook.answer}
-    advice = "we did not make it; delete it, or instances will wait for its timeout once the workers are gone"
-    return [_take_away(group, mark) for mark in ours] + [
+def plan_unenrolment(
+    group: HookedGroup, rules: Sequence[GroupRule], queue: Queue, names_hook: Callable[[str], bool]
+) -> list[Change]:
+    """Also names the hooks that we answer and did not make, since nobody may answer them afterwards."""
+    made = [mark for mark in group.marks if mark.queue == queue.name]
+    claimed = {name for name, hook in declared_for(group, rules).items() if hook.answer}
+
+    def is_answered(name: str, target: str | None) -> bool:
+        if target and ":sqs:" in target:
+            return queue.has_arn(target)
+        is_another_queues = any(mark.hook == name for mark in group.marks)
+        return name in claimed or (names_hook(name) and not is_another_queues)
+
+    advice = (
+        "we did not make it; unless another tool answers it, delete it or instances will wait for its timeout"
+    )
+    return [_take_away(group, mark) for mark in made] + [
         Change(group=group.name, hook=name, action=Action.KEEP, detail=advice)
         for name, spec in group.hooks.items()
-        if (spec.target == queue_arn or name in answered) and all(mark.hook != name for mark in ours)
+        if is_answered(name, spec.target) and all(mark.hook != name for mark in made)
     ]
 
 
-def _bring_about(group: Group, mark: Mark, spec: Spec) -> Change:
+def _bring_about(group: HookedGroup, mark: Mark, spec: Spec) -> Change:
     def change(action: Action, detail: str = "") -> Change:
         return Change(group=group.name, hook=mark.hook, action=action, detail=detail, spec=spec, mark=mark)
 
@@ -109,7 +122,7 @@ def _bring_about(group: Group, mark: Mark, spec: Spec) -> Change:
     return change(Action.UPDATE, differences)
 
 
-def _take_away(group: Group, mark: Mark) -> Change:
+def _take_away(group: HookedGroup, mark: Mark) -> Change:
     def change(action: Action, detail: str) -> Change:
         return Change(group=group.name, hook=mark.hook, action=action, detail=detail, mark=mark)
 
@@ -141,6 +154,5 @@ def _summary(spec: Spec) -> str:
 
 def _holding(instances: Sequence[str]) -> str:
     more = len(instances) - MOST_INSTANCES_NAMED
-    return f"it may be holding {', '.join(instances[:MOST_INSTANCES_NAMED])}" + f" and {more} more" * (
-        more > 0
-    )
+    named = ", ".join(instances[:MOST_INSTANCES_NAMED])
+    return f"it may be holding {named} and {more} more" if more > 0 else f"it may be holding {named}"

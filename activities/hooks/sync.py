@@ -11,7 +11,7 @@ from activities.aws.queue import Queue
 from activities.errors import Denied
 from activities.features import Feature
 from activities.hooks.apply import apply_plan
-from activities.hooks.groups import Groups
+from activities.hooks.definitions import Definitions
 from activities.hooks.plan import Action, Change, concerns, plan_declared
 from activities.hooks.switch import is_unenrolled
 from activities.policy import GroupRule
@@ -27,12 +27,13 @@ class HookSyncActivities:
         self._aws = aws
         self._queue = queue
         self._rules = rules
-        self._groups = Groups(aws)
+        self._definitions = Definitions(aws)
         self._syncing = Feature("sync-hooks")
 
     @activity.defn
     async def sync_hooks(self, _: None) -> list[str]:
-        if not self._syncing.worth_trying:
+        # A worker that was given no settings file must not take that for "remove them all".
+        if not self._rules or not self._syncing.worth_trying:
             return []
         try:
             changes = [change for change in await self._sync() if change.action != Action.KEEP]
@@ -44,15 +45,22 @@ class HookSyncActivities:
 
     async def _sync(self) -> list[Change]:
         planner = partial(plan_declared, rules=self._rules, queue=self._queue.name)
-        outcomes = []
-        for group in await self._groups.chosen(partial(concerns, rules=self._rules, queue=self._queue.name)):
+        outcomes, refusals = [], []
+        for group in await self._definitions.chosen(
+            partial(concerns, rules=self._rules, queue=self._queue.name)
+        ):
             # Asked for each group, so that `unenroll` also stops a pass that is under way.
             if any(c.writes for c in planner(group)) and await is_unenrolled(self._aws, self._queue):
                 log.warning("hooks are not synced after `unenroll`; run `hooks apply` to resume")
                 break
-            for change in await apply_plan(self._groups, group, planner):
-                _log(change)
-                outcomes.append(change)
+            try:
+                for change in await apply_plan(self._definitions, group, planner):
+                    _log(change)
+                    outcomes.append(change)
+            except Denied as denied:  # A policy may allow some groups or roles, and not others.
+                refusals.append(denied)
+        if refusals:
+            raise refusals[0]
         return outcomes
 
 

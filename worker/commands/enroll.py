@@ -84,7 +84,9 @@ def enroll(
 
 
 @click.command()
-@with_settings(["queue_name", "region", "cluster_name", "temporal_address", "temporal_namespace"])
+@with_settings(
+    ["queue_name", "region", "cluster_name", "hook_name", "temporal_address", "temporal_namespace"]
+)
 @click.option("--dry-run", is_flag=True, help="Show what would be awaited and removed, and change nothing.")
 @click.option(
     "--timeout",
@@ -96,9 +98,10 @@ def enroll(
 )
 @output_option
 def unenroll(settings: Settings, dry_run: bool, timeout: float, output: str) -> None:
-    """Wait for open runs, then remove the hooks that we made, and our Schedules.
+    """Wait for open runs, then remove the hooks that we made, our Schedules and maintenance timers.
 
-    Run it before uninstalling, while the workers can still finish their runs.
+    Run it before uninstalling, while the workers can still finish their runs. Run it again once they are gone,
+    to end the workflows that they keep alive.
     """
     from worker.hooks.report import run_reporting
     from worker.hooks.unenrolment import unenrol

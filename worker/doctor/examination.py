@@ -8,7 +8,8 @@ from activities.aws.queue import find_queue
 from activities.errors import Denied, Misconfigured, Unavailable
 from activities.kube.api import KubeApi
 from worker.connections import names_for, open_aws
-from worker.doctor.findings import Finding, failed
+from worker.doctor.findings import Finding, failed, misconfigured
+from worker.doctor.gates import check_gates
 from worker.doctor.groups import check_groups, find_node_groups
 from worker.doctor.permissions import check_aws, check_kubernetes
 from worker.doctor.queue import check_queue
@@ -38,6 +39,8 @@ async def examine(settings: Settings) -> list[Finding]:
             findings += await check_aws(aws, queue, settings, groups[0].name if groups else None)
         with _noting(findings, "groups"):
             findings += await check_groups(aws, queue, settings, groups) if groups is not None else []
+        with _noting(findings, "gates"):
+            findings += await check_gates(aws, settings.all_gates)
     return findings
 
 
@@ -46,8 +49,7 @@ def _noting(findings: list[Finding], check: str) -> Iterator[None]:
     try:
         yield
     except Misconfigured as error:
-        cause, _, fix = str(error).rpartition("; ")
-        findings.append(failed(check, cause or fix, fix))
+        findings.append(misconfigured(check, error))
     except Denied as denied:
         findings.append(failed(check, "it cannot be checked", f"grant {denied.permission}"))
     except Unavailable as error:

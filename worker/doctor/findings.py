@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from activities.errors import Misconfigured
 from activities.values import Value
 
 
@@ -24,3 +25,8 @@ def warning(check: str, finding: str, fix: str) -> Finding:
 def failed(check: str, finding: str, fix: str) -> Finding:
     """An instance could go without a drain, or wait for one that never comes."""
     return Finding(status="failed", check=check, finding=finding, fix=fix)
+
+
+def misconfigured(check: str, error: Misconfigured) -> Finding:
+    cause, _, fix = str(error).rpartition("; ")
+    return failed(check, cause or fix, fix)

@@ -9,32 +9,42 @@ from activities.errors import Denied
 from activities.grants import BALANCERS, FEATURES, MAIN_JOB, Extra
 from activities.hooks.switch import is_unenrolled
 from activities.kube.api import KubeApi, Refused
-from activities.policy import apply_rules
+from activities.policy import Policy, apply_rules
 from worker.doctor.findings import Finding, failed, ok, warning
 from worker.doctor.probes import Probe, aws_probes
 from worker.settings import Settings
 
 # Not an answer about the permission, though it is no refusal either.
 _UNDECIDED = {"ServiceUnavailable", "Unavailable", "InternalFailure", "InternalError", "AuthFailure"}
+SURGE_FEATURES = ("read-deployments", "watch-deployments", "restart-deployments")
 
 
 def required(settings: Settings) -> list[str]:
-    policies = [settings, *(apply_rules(settings, [rule]) for rule in settings.groups)]
-    kinds = {kind for each in policies if each.with_deregister for kind in each.deregister_target_types}
-    return [*MAIN_JOB, *(permission for kind in sorted(kinds) for permission in BALANCERS[kind])]
+    return [*MAIN_JOB, *(permission for kind in _balancer_kinds(settings) for permission in BALANCERS[kind])]
 
 
 def features_in_use(settings: Settings) -> dict[str, Extra]:
-    needed = required(settings)
-    in_use = {
-        "sync-hooks": settings.hook_sync_interval,
-        "sweep": settings.sweep_interval,
-        "read-scaling-activities": settings.sweep_interval,
+    policies, kinds = _policies(settings), _balancer_kinds(settings)
+    in_use = dict.fromkeys(SURGE_FEATURES, any(each.with_surge for each in policies)) | {
+        "sync-hooks": bool(settings.hook_sync_interval),
+        "sweep": bool(settings.sweep_interval),
+        "read-scaling-activities": bool(settings.sweep_interval),
+        "read-groups": any(each.capacity_wait for each in policies),
         "read-group-tags": any(rule.tags for rule in settings.groups),
-        "read-balancer-tags": any(each.deregister_tag for each in (settings, *settings.groups)),
-        "read-deregistration-delay": BALANCERS["target-group"][0] in needed,
+        "register-targets": bool(kinds),
+        "read-balancer-tags": any(each.with_deregister and each.deregister_tag for each in policies),
+        "read-deregistration-delay": "target-group" in kinds,
     }
     return {name: extra for name, extra in FEATURES.items() if in_use.get(name, True)}
+
+
+def _policies(settings: Settings) -> list[Policy]:
+    return [settings, *(apply_rules(settings, [rule]) for rule in settings.groups)]
+
+
+def _balancer_kinds(settings: Settings) -> list[str]:
+    using = (policy for policy in _policies(settings) if policy.with_deregister)
+    return sorted({kind for policy in using for kind in policy.deregister_target_types})
 
 
 def judge_permissions(check: str, who: str, missing: Collection[str], settings: Settings) -> list[Finding]:

@@ -34,6 +34,8 @@ def aws_probes(queue: Queue, partition: str, group: str | None) -> dict[str, Pro
     no_action = no_hook | {"LifecycleActionToken": str(token)}
     no_tag = {"ResourceId": nothing, "ResourceType": "auto-scaling-group", "Key": nothing}
     no_targets = f"arn:{partition}:elasticloadbalancing:{scope}:targetgroup/{nothing}/{token.hex[:16]}"
+    no_target: dict[str, object] = {"TargetGroupArn": no_targets, "Targets": [{"Id": NO_INSTANCE}]}
+    no_member: dict[str, object] = {"LoadBalancerName": nothing, "Instances": [{"InstanceId": NO_INSTANCE}]}
     by_service: dict[str, dict[str, dict[str, object]]] = {
         "sqs": {
             "get_queue_url": {"QueueName": queue.name},
@@ -51,6 +53,10 @@ def aws_probes(queue: Queue, partition: str, group: str | None) -> dict[str, Pro
             "describe_warm_pool": no_group,
             "record_lifecycle_action_heartbeat": {**no_action},
             "complete_lifecycle_action": {**no_action, "LifecycleActionResult": "CONTINUE"},
+            "terminate_instance_in_auto_scaling_group": {
+                "InstanceId": NO_INSTANCE,
+                "ShouldDecrementDesiredCapacity": False,
+            },
             "put_lifecycle_hook": no_group | {"LifecycleHookName": nothing},
             "delete_lifecycle_hook": {**no_hook},
             "create_or_update_tags": {"Tags": [no_tag | {"Value": "", "PropagateAtLaunch": False}]},
@@ -61,17 +67,16 @@ def aws_probes(queue: Queue, partition: str, group: str | None) -> dict[str, Pro
         "elb": {
             "describe_load_balancers": {"PageSize": 1},
             "describe_instance_health": {"LoadBalancerName": nothing},
-            "deregister_instances_from_load_balancer": {
-                "LoadBalancerName": nothing,
-                "Instances": [{"InstanceId": NO_INSTANCE}],
-            },
+            "deregister_instances_from_load_balancer": no_member,
+            "register_instances_with_load_balancer": no_member,
         },
         "elbv2": {
             "describe_target_groups": {"PageSize": 1},
             "describe_target_health": {"TargetGroupArn": no_targets},
             "describe_target_group_attributes": {"TargetGroupArn": no_targets},
             "describe_tags": {"ResourceArns": [no_targets]},
-            "deregister_targets": {"TargetGroupArn": no_targets, "Targets": [{"Id": NO_INSTANCE}]},
+            "deregister_targets": no_target,
+            "register_targets": no_target,
         },
     }
     probes = (Probe(service, *call) for service, calls in by_service.items() for call in calls.items())

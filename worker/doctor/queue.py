@@ -1,11 +1,13 @@
 """The queue's settings that lose or delay messages."""
 
 import json
+from contextlib import suppress
 
 from activities.aws.clients import Aws, Reply
+from activities.aws.eventbridge import EVENTBRIDGE, MANAGED_KEY, rules_to
+from activities.aws.policies import admits
 from activities.aws.provisioning import queue_attributes
 from activities.aws.queue import Queue
-from activities.aws.routing import MANAGED_KEY
 from activities.errors import Denied
 from activities.values import spell_duration
 from worker.doctor.findings import Finding, ok, warning
@@ -17,11 +19,18 @@ SHORTEST_RETENTION = 3600
 
 async def check_queue(aws: Aws, queue: Queue) -> list[Finding]:
     try:
-        return judge_queue(queue, await queue_attributes(aws, queue))
+        attributes = await queue_attributes(aws, queue)
     except Denied as denied:
         return [
             warning(CHECK, "its retention and redrive policy cannot be read", f"grant {denied.permission}")
         ]
+    findings = judge_queue(queue, attributes)
+    with suppress(Denied):  # A group that depends on a rule says so.
+        rules = await rules_to(aws, attributes["QueueArn"])
+        if rules and not admits(json.loads(attributes.get("Policy") or "{}"), EVENTBRIDGE):
+            text = f"its policy does not admit EventBridge, so the events of {', '.join(rules)} may be lost"
+            findings.append(warning(CHECK, text, f"allow sqs:SendMessage to {EVENTBRIDGE} for those rules"))
+    return findings
 
 
 def judge_queue(queue: Queue, attributes: Reply) -> list[Finding]:

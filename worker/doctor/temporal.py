@@ -9,8 +9,10 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from activities.errors import Unavailable
 from worker.doctor.findings import Finding, failed, ok, warning
+from worker.search import can_search
 from worker.settings import Settings
 from worker.temporal import Connector, Temporal
+from workflows.contract import SearchKey
 from workflows.names import Names, waits_queue
 
 CHECK = "Temporal"
@@ -29,8 +31,9 @@ async def check_temporal(settings: Settings, names: Names | None) -> list[Findin
         fix = "see that it runs and has the namespace; check --temporal-address, --temporal-namespace, TEMPORAL_*"
         return [failed(CHECK, str(error), fix)]
     server = ok(CHECK, f"{connector.address} answers for the namespace {connector.namespace}")
+    findings = [server, *await _check_search(temporal)]
     if names is None:
-        return [server]
+        return findings
     workflows, activities = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
     polled = [
         ("workflows", workflows, names.task_queue),
@@ -38,7 +41,16 @@ async def check_temporal(settings: Settings, names: Names | None) -> list[Findin
         ("activities", activities, waits_queue(names.task_queue)),
     ]
     pollers = {f"{word} on {name}": await _pollers(temporal, name, kind) for word, kind, name in polled}
-    return [server, *judge_pollers(pollers)]
+    return [*findings, *judge_pollers(pollers)]
+
+
+async def _check_search(temporal: Temporal) -> list[Finding]:
+    async with temporal.calling() as client:
+        if await can_search(client):
+            return []
+    text = "the search attributes are missing, so the UI cannot filter runs by group, node, step or result"
+    fix = f"workers add them at start if they may; else add the Keyword attributes {', '.join(SearchKey)}"
+    return [warning(CHECK, text, fix)]
 
 
 def judge_pollers(pollers: Mapping[str, int]) -> list[Finding]:

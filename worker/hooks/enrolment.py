@@ -3,14 +3,14 @@
 import json
 from functools import partial
 
-from activities.aws import provisioning, routing
+from activities.aws import eventbridge, provisioning
 from activities.aws.clients import Aws, Reply
 from activities.aws.hooks import TERMINATING
 from activities.aws.patient import PatientAws
 from activities.aws.queue import Queue
 from activities.errors import Misconfigured
 from activities.hooks.apply import apply_plan
-from activities.hooks.groups import Group, Groups, Spec
+from activities.hooks.definitions import Definitions, HookedGroup, Spec
 from activities.hooks.plan import Action, plan_enrolment
 from activities.hooks.switch import resume_syncing
 from activities.values import Value
@@ -29,8 +29,8 @@ class Enrolment(Value):
 
 async def enrol(settings: Settings, wanted: Enrolment, report: Report) -> None:
     aws = open_aws(settings, PatientAws)
-    groups = Groups(aws)
-    targets = await _find_groups(groups, wanted.groups, aws)
+    definitions = Definitions(aws)
+    targets = await _find_groups(definitions, wanted.groups, aws)
     role = await provisioning.find_role(aws, wanted.role) if wanted.role else None
 
     queue, is_new = await provisioning.ensure_queue(aws, settings.queue_name)
@@ -52,11 +52,11 @@ async def enrol(settings: Settings, wanted: Enrolment, report: Report) -> None:
     )
     planner = partial(plan_enrolment, spec=spec, queue=queue.name, overwrite=wanted.overwrite)
     for group in targets:
-        report.add_hooks(await apply_plan(groups, group, planner))
+        report.add_hooks(await apply_plan(definitions, group, planner))
 
 
-async def _find_groups(groups: Groups, names: tuple[str, ...], aws: Aws) -> list[Group]:
-    found = await groups.chosen(lambda group: group.name in names) if names else []
+async def _find_groups(definitions: Definitions, names: tuple[str, ...], aws: Aws) -> list[HookedGroup]:
+    found = await definitions.chosen(lambda group: group.name in names) if names else []
     if missing := sorted(set(names) - {group.name for group in found}):
         raise Misconfigured(
             f"{aws.region} has no Auto Scaling group {', '.join(missing)};"
@@ -75,24 +75,23 @@ async def _ensure_role(aws: Aws, name: str, existing: str | None, queue_arn: str
 
 
 async def _route_events(aws: Aws, queue: Queue, attributes: Reply, overwrite: bool, report: Report) -> None:
-    routing.check_key(attributes)
+    eventbridge.check_key(attributes)
     # The policy goes first: an event that the queue refuses is lost.
-    changed = await routing.admit_rules(aws, queue.url, attributes)
-    report.add(Action.UPDATE if changed else Action.KEEP, "queue policy", routing.STATEMENT_ID)
-    working = await routing.rules_to(aws, attributes["QueueArn"])
-    for kind, pattern in routing.PATTERNS.items():
-        name = routing.rule_name(queue.name, kind)
-        rule = await routing.find_rule(aws, name)
-        differs = rule and (json.loads(rule.get("EventPattern") or "{}"), rule["State"]) != (
-            pattern,
-            "ENABLED",
+    changed = await eventbridge.admit_rules(aws, queue.url, attributes)
+    report.add(Action.UPDATE if changed else Action.KEEP, "queue policy", eventbridge.STATEMENT_ID)
+    working = await eventbridge.rules_to(aws, attributes["QueueArn"])
+    for kind, pattern in eventbridge.PATTERNS.items():
+        name = eventbridge.rule_name(queue.name, kind)
+        rule = await eventbridge.find_rule(aws, name)
+        is_as_made = (
+            rule and json.loads(rule.get("EventPattern") or "{}") == pattern and rule["State"] == "ENABLED"
         )
-        if differs and not overwrite:
+        if rule and not is_as_made and not overwrite:
             report.add(Action.KEEP, "rule", name, "it was edited or disabled; --overwrite would restore it")
         elif working.get(name) == pattern:
             report.add(Action.KEEP, "rule", name)
         else:
-            await routing.put_rule(aws, name, pattern, attributes["QueueArn"])
+            await eventbridge.put_rule(aws, name, pattern, attributes["QueueArn"])
             report.add(
                 Action.UPDATE if rule else Action.CREATE, "rule", name, ", ".join(pattern["detail-type"])
             )

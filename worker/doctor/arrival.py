@@ -2,9 +2,12 @@
 
 from enum import Enum, auto
 
-from activities.aws.clients import Aws, AwsError, Reply, pages
+from activities.aws.clients import Aws, Reply
+from activities.aws.eventbridge import ACTIONS, rules_to
+from activities.aws.hooks import HookDefinition
+from activities.aws.policies import as_sequence
 from activities.aws.queue import Queue
-from activities.aws.routing import TERMINATE_ACTION, as_sequence, rules_to
+from activities.aws.topics import is_subscribed
 from activities.errors import Denied
 
 
@@ -14,7 +17,7 @@ class Arrives(Enum):
     UNKNOWN = auto()  # We may not look.
 
 
-def brings_hooks(pattern: Reply, group: str) -> bool:
+def brings_hook(pattern: Reply, group: str, hook: HookDefinition) -> bool:
     """A condition other than a list of plain values, such as a prefix, is taken to match."""
 
     def admits(condition: object, value: str) -> bool:
@@ -22,12 +25,13 @@ def brings_hooks(pattern: Reply, group: str) -> bool:
 
     return (
         admits(pattern.get("source"), "aws.autoscaling")
-        and admits(pattern.get("detail-type"), TERMINATE_ACTION)
+        and admits(pattern.get("detail-type"), ACTIONS[hook.transition])
         and admits(pattern.get("detail", {}).get("AutoScalingGroupName"), group)
+        and admits(pattern.get("detail", {}).get("LifecycleHookName"), hook.name)
     )
 
 
-class Routes:
+class Tracer:
     def __init__(self, aws: Aws, queue: Queue, queue_arn: str) -> None:
         self._aws = aws
         self._queue = queue
@@ -42,22 +46,20 @@ class Routes:
             self._topics[target] = await self._by_topic(target)
         return self._topics[target]
 
-    async def by_events(self, group: str) -> Arrives:
+    async def by_events(self, group: str, hook: HookDefinition) -> Arrives:
         try:
             if self._rules is None:
                 self._rules = await rules_to(self._aws, self._queue_arn)
         except Denied:
             return Arrives.UNKNOWN
-        return Arrives.YES if any(brings_hooks(each, group) for each in self._rules.values()) else Arrives.NO
+        return (
+            Arrives.YES
+            if any(brings_hook(each, group, hook) for each in self._rules.values())
+            else Arrives.NO
+        )
 
     async def _by_topic(self, topic: str) -> Arrives:
         try:
-            async for page in pages(self._aws.call, "sns", "list_subscriptions_by_topic", TopicArn=topic):
-                if any(self._queue.has_arn(item["Endpoint"]) for item in page["Subscriptions"]):
-                    return Arrives.YES
+            return Arrives.YES if await is_subscribed(self._aws, self._queue, topic) else Arrives.NO
         except Denied:
             return Arrives.UNKNOWN
-        except AwsError as error:
-            if error.code != "NotFound":
-                raise
-        return Arrives.NO

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from activities.aws.clients import Aws, AwsError, Reply, pages
 from activities.aws.hooks import LAUNCHING, TERMINATING
 from activities.declared import DeclaredHook
+from activities.errors import Denied
 from activities.hooks.marks import Mark, marks_in
 from activities.values import Value
 
@@ -52,7 +53,7 @@ _PARAMETERS = {
 }
 
 
-class Group(Value):
+class HookedGroup(Value):
     name: str
     tags: dict[str, str] = {}
     states: dict[str, str] = {}  # By instance id. Empty while there is no hook that could hold one.
@@ -68,26 +69,31 @@ class Group(Value):
         return sorted(instance for instance, state in self.states.items() if state in waits)
 
 
-class Groups:
+class Definitions:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 
-    async def chosen(self, wanted: Callable[[Group], bool]) -> list[Group]:
+    async def chosen(self, wanted: Callable[[HookedGroup], bool]) -> list[HookedGroup]:
         """`wanted` sees only names and tags, which spares a call for each group of other clusters."""
         listed = [item for item in await self._list() if wanted(_outline(item))]
         return [group for item in listed if (group := await self._fill(item))]
 
-    async def named(self, name: str) -> Group | None:
+    async def named(self, name: str) -> HookedGroup | None:
         listed = await self._list(AutoScalingGroupNames=[name])
         return await self._fill(listed[0]) if listed else None
 
-    async def put_hook(self, group: Group, name: str, spec: Spec) -> None:
+    async def put_hook(self, group: HookedGroup, name: str, spec: Spec) -> None:
         params = {_PARAMETERS[field]: value for field, value in spec.model_dump(exclude_none=True).items()}
         if name in group.hooks and group.hooks[name].target:  # An update keeps what it does not mention.
             params.setdefault("NotificationTargetARN", "")
-        await self._call(
-            "put_lifecycle_hook", AutoScalingGroupName=group.name, LifecycleHookName=name, **params
-        )
+        try:
+            await self._call(
+                "put_lifecycle_hook", AutoScalingGroupName=group.name, LifecycleHookName=name, **params
+            )
+        except Denied as denied:
+            if "iam:PassRole" in str(denied.__cause__):
+                raise Denied(f"iam:PassRole on {spec.role}") from denied
+            raise
 
     async def delete_hook(self, group: str, name: str) -> None:
         try:
@@ -113,7 +119,7 @@ class Groups:
             if item.get("Status") != "Delete in progress"
         ]
 
-    async def _fill(self, item: Reply) -> Group | None:
+    async def _fill(self, item: Reply) -> HookedGroup | None:
         """None if the group has been deleted since it was listed."""
         group, instances = _outline(item), list(item.get("Instances", ()))
         try:
@@ -132,9 +138,9 @@ class Groups:
         return group.model_copy(update={"states": states, "hooks": specs})
 
 
-def _outline(item: Reply) -> Group:
+def _outline(item: Reply) -> HookedGroup:
     tags = {tag["Key"]: tag.get("Value", "") for tag in item.get("Tags", ())}
-    return Group(name=item["AutoScalingGroupName"], tags=tags)
+    return HookedGroup(name=item["AutoScalingGroupName"], tags=tags)
 
 
 def _spec(hook: Reply) -> Spec:

@@ -2,18 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 
 from activities.aws.clients import Aws, AwsError, Reply, pages
+from activities.aws.hooks import LAUNCHING, TERMINATING
+from activities.aws.policies import as_sequence
 from activities.errors import Misconfigured, Unavailable
 
-TERMINATE_ACTION = "EC2 Instance-terminate Lifecycle Action"
-LAUNCH_ACTION = "EC2 Instance-launch Lifecycle Action"
+ACTIONS = {
+    LAUNCHING: "EC2 Instance-launch Lifecycle Action",
+    TERMINATING: "EC2 Instance-terminate Lifecycle Action",
+}
+EVENTBRIDGE = "events.amazonaws.com"
 # EventBridge cannot use this key, and drops each event without a word.
 MANAGED_KEY = "alias/aws/sqs"
 STATEMENT_ID = "LifecycleManagerEvents"
 PATTERNS: dict[str, Reply] = {
-    "hooks": {"source": ["aws.autoscaling"], "detail-type": [LAUNCH_ACTION, TERMINATE_ACTION]},
+    "hooks": {"source": ["aws.autoscaling"], "detail-type": list(ACTIONS.values())},
     "warnings": {
         "source": ["aws.ec2"],
         "detail-type": [
@@ -42,17 +46,12 @@ def rule_arn(queue_arn: str, kind: str) -> str:
     return f"arn:{partition}:events:{region}:{account}:rule/{rule_name(queue, kind)}"
 
 
-def as_sequence(value: object) -> Sequence[object]:
-    """A policy may give one item in place of a list."""
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
 def admitting_rules(policy: Reply, queue_arn: str) -> Reply:
     """Whoever can send to the queue can ask for a drain, so only our own rules are let in."""
     ours = {
         "Sid": STATEMENT_ID,
         "Effect": "Allow",
-        "Principal": {"Service": "events.amazonaws.com"},
+        "Principal": {"Service": EVENTBRIDGE},
         "Action": "sqs:SendMessage",
         "Resource": queue_arn,
         "Condition": {"ArnEquals": {"aws:SourceArn": [rule_arn(queue_arn, kind) for kind in PATTERNS]}},
