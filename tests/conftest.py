@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -37,12 +38,20 @@ SITES = pytest.StashKey[list]()
 LOG_LINES = 150
 
 
+def pytest_addoption(parser):
+    parser.addoption("--save-histories", type=Path, metavar="FOLDER", help="Save every workflow's history.")
+
+
 @pytest.fixture(scope="session")
-def lab():
+def lab(request):
     from lab import Lab  # Tests that need no servers do not pay for the import.
 
     with Lab() as running:
         yield running
+        if folder := request.config.getoption("save_histories"):
+            from tests.replay.histories import save_all
+
+            running.loop.run(save_all(running.temporal_server.client("default"), folder))
 
 
 @pytest.fixture

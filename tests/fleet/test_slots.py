@@ -9,7 +9,6 @@ from tests.stories import (
     is_cordoned,
     unblock,
     until_blocked,
-    until_released,
     until_status,
 )
 
@@ -120,15 +119,3 @@ def test_a_run_keeps_the_policy_that_its_groups_tag_gave_it_at_the_start(site):
         site, instance, lambda s: s["patience_ends"] and s["timeline"][-1]["text"][:6] == "signal", "it"
     )
     assert 3 * 3600 - 60 < status["patience_left"] <= 3 * 3600 + 1
-
-
-def test_a_burst_of_hooks_far_above_the_slots_expires_none(site):
-    site.workers(2, "--max-drain-concurrency", "8")
-    group = site.group(40, heartbeat_timeout=30)
-    doomed = group.instances
-
-    for instance in doomed:
-        site.cloud.terminate(instance.id)
-
-    assert [until_released(site, instance).outcome for instance in doomed] == ["CONTINUE"] * 40
-    assert errors(site) == []

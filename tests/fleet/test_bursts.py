@@ -1,0 +1,39 @@
+from prometheus_client.parser import text_string_to_metric_families
+
+from lab.waiting import until
+from tests.stories import action, errors, metric
+
+MIB = 2**20
+
+
+def samples(worker):
+    families = text_string_to_metric_families(worker.metrics())
+    return {(s.name, *sorted(s.labels.items())): s.value for family in families for s in family.samples}
+
+
+def test_bursts_far_above_the_slots_expire_no_hook_and_leave_nothing_behind_in_the_worker(site):
+    options = {"--max-drain-concurrency": "4", "--polling-interval": "2s", "--takeover-time": "9s"}
+    worker = site.worker("--sweep-interval", "0", *(word for pair in options.items() for word in pair))
+
+    def burst():
+        before, doomed = metric([worker], "runs_total"), site.group(20, heartbeat_timeout=30).instances
+        for instance in doomed:
+            site.cloud.terminate(instance.id)
+        assert [site.result(instance)["result"] for instance in doomed] == ["drained"] * 20
+        assert {action(site, instance).outcome for instance in doomed} == {"CONTINUE"}
+        until(lambda: metric([worker], "runs_total") == before + 20, "the runs to be counted")
+        return doomed, samples(worker)
+
+    (_, first), (doomed, second) = burst(), burst()
+
+    ours = [{key for key in each if key[0].startswith("lifecycle_manager_")} for each in (first, second)]
+    assert ours[0] == ours[1]
+    assert not any(word in repr(key) for key in second for word in (doomed[0].id, doomed[0].group))
+    memory = ("process_resident_memory_bytes",)
+    assert second[memory] - first[memory] < 20 * MIB
+    assert errors(site) == []
+    # The two timing settings that no other story shows.
+    polls = site.cloud.calls_to("ReceiveMessage", site.access_key)
+    assert {call.params["WaitTimeSeconds"] for call in polls} == {2}
+    scheduled = [event.activity_task_scheduled_event_attributes for event in site.history(doomed[0]).events]
+    assert {each.heartbeat_timeout.seconds for each in scheduled if each.activity_id} == {9}
