@@ -19,7 +19,10 @@ STEP_SECONDS = Histogram(
 )
 QUEUE_DELAY = Histogram(_NAME + "queue_delay_seconds", "From an event to its hand-over", buckets=_SECONDS)
 BLOCKED = Gauge(_NAME + "blocked_drains", "Waits on this replica that may never end by themselves")
-HELD_GROUPS = Gauge(_NAME + "held_groups", "Group holds in force, by who set them", ["by"])
+HELD_GROUPS = Gauge(_NAME + "held_groups", "1 for each group hold, while it is in force", ["group", "by"])
+LAST_CONTACT = Gauge(
+    _NAME + "last_contact_timestamp_seconds", "When this replica last got work from a service", ["service"]
+)
 WAITING = Gauge(_NAME + "waiting_for_slot", "Runs in the queue for a drain slot")
 
 TERMINATING = Gauge(_NAME + "terminating_instances_count", "Terminations in progress")
@@ -45,5 +48,5 @@ Gauge(
     _NAME + "average_duration_seconds", "Mean of the last 100 terminations that this replica counted"
 ).set_function(lambda: fmean(RECENT_DURATIONS) if RECENT_DURATIONS else 0)
 
-for _by in ("operator", "forced_drains"):
-    HELD_GROUPS.labels(_by)
+for _service in ("queue", "temporal"):
+    LAST_CONTACT.labels(_service)

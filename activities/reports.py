@@ -4,16 +4,21 @@ import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
 
+import structlog
 from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from activities import metrics
+from activities.errors import Misconfigured
 from activities.requests import Subject
 from activities.services import Services
 from activities.slots import SlotsState
-from activities.values import Value
+from activities.values import Value, plain
 from activities.webhook import News
+
+log = structlog.get_logger()
 
 CENSUS_INTERVAL = 5.0
 _RPC_TIMEOUT = timedelta(seconds=5)
@@ -43,6 +48,8 @@ class ReportActivities:
     @activity.defn
     async def tally(self, tally: Tally) -> None:
         if tally.node and tally.succeeded is not None:
+            if tally.kind == "terminate" and "cordon" not in tally.steps:  # Which would have said this.
+                await self.services.events.emit(tally, "LifecycleHookReceived", "the node is not cordoned")
             reason = "LifecycleHookProcessed" if tally.succeeded else "LifecycleHookFailed"
             await self.services.events.emit(tally, reason, tally.summary, asgName=tally.group)
         # Last, and with no await among them, so that an attempt which is cut short has counted nothing.
@@ -59,7 +66,12 @@ class ReportActivities:
 
     @activity.defn
     async def notify(self, news: News) -> None:
-        await self.services.webhook.send(news)
+        try:
+            await self.services.webhook.send(news)
+        except Misconfigured as error:
+            log.warning("the webhook refused an event", node=news.node, cause=str(error))
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError(str(error), non_retryable=True, category=benign) from None
 
     @activity.defn
     async def census(self, request: CensusRequest) -> None:
@@ -84,10 +96,13 @@ async def _count(request: CensusRequest) -> None:
         _set_gauges(runs.count, await slots.query("status", result_type=SlotsState, rpc_timeout=_RPC_TIMEOUT))
     except (RPCError, WorkflowQueryFailedError):
         return  # The last figures stand until Temporal answers.
+    metrics.LAST_CONTACT.labels("temporal").set_to_current_time()
 
 
 def _set_gauges(terminating: int, slots: SlotsState) -> None:
     metrics.TERMINATING.set(terminating)
     metrics.WAITING.set(sum(claim.state == "waiting" for claim in slots.claims or ()))
-    metrics.HELD_GROUPS.labels("operator").set(sum(not hold.automatic for hold in slots.holds))
-    metrics.HELD_GROUPS.labels("forced_drains").set(sum(hold.automatic for hold in slots.holds))
+    metrics.HELD_GROUPS.clear()  # So that there are never more series than holds.
+    for hold in slots.holds:
+        by = "forced_drains" if hold.automatic else "operator"
+        metrics.HELD_GROUPS.labels(plain(hold.group or "*", 255), by).set(1)

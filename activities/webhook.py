@@ -1,8 +1,9 @@
 """Tells an outside endpoint how terminations go. It runs beside them, so it can delay none."""
 
+from http import HTTPStatus
 from typing import Literal
 
-from activities.errors import Unavailable
+from activities.errors import Misconfigured, Unavailable
 from activities.gatekeeper import post_json
 from activities.values import Instant, Value, plain
 
@@ -36,8 +37,11 @@ class Webhook:
         body = news.model_dump(mode="json") | {"cluster": self._cluster}
         if self._style == "slack":
             body = _for_slack(f"[{self._cluster}] {news.text}" if self._cluster else news.text)
-        if (status := await post_json(self._url, body, {}, TIMEOUT)) >= 300:
+        status = await post_json(self._url, body, {}, TIMEOUT)
+        if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
             raise Unavailable(f"the webhook answered HTTP {status}")
+        if status >= 300:
+            raise Misconfigured(f"it answered HTTP {status}; check --webhook-url and --webhook-format")
 
 
 def _for_slack(text: str) -> dict[str, object]:

@@ -3,19 +3,23 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from itertools import product
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from prometheus_client import generate_latest
 
+from activities import metrics
 from activities.errors import Misconfigured
 from activities.uptime import Uptime
 from worker.settings import split_address
+from workflows.contract import Result, Step
 
 
 class Health:
     def __init__(self) -> None:
         self._unready: str | None = "starting"
         self._sdk_address: str | None = None
+        _start_series_at_zero()
 
     def address_for_sdk_metrics(self) -> str:
         """The Temporal SDK serves its own metrics. It gets a loopback port, and /metrics passes them on."""
@@ -50,15 +54,22 @@ class Health:
         return web.Response(status=503 if self._unready else 200, text=f"{self._unready or 'ok'}\n")
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        return web.Response(body=generate_latest() + await self._sdk_metrics(), content_type="text/plain")
+        body = generate_latest() + await self._sdk_metrics()
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def _sdk_metrics(self) -> bytes:
+        if not self._sdk_address:
+            return b""
         try:
-            async with ClientSession(timeout=ClientTimeout(2)) as session:
-                return (
-                    await (await session.get(f"http://{self._sdk_address}/metrics")).read()
-                    if self._sdk_address
-                    else b""
-                )
+            async with ClientSession(timeout=ClientTimeout(2), raise_for_status=True) as session:
+                return await (await session.get(f"http://{self._sdk_address}/metrics")).read()
         except (ClientError, TimeoutError):
             return b""
+
+
+def _start_series_at_zero() -> None:
+    """`increase` misses the first count of a series that is born at 1, and that may be the one to alert on."""
+    for kind, result in product(("terminate", "launch"), Result):
+        metrics.RUNS.labels(kind, result)
+    for step in set(Step) - {Step.DONE}:
+        metrics.STEP_SECONDS.labels(step)

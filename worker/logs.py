@@ -7,7 +7,10 @@ import structlog
 from structlog.typing import EventDict, Processor
 from temporalio import activity, workflow
 
+from activities.values import plain
+
 CORE_LOGGER = "temporalio.core"
+LONGEST_LINE = 4000  # On the console.
 
 
 def configure_logging(level: str, style: str = "auto") -> None:
@@ -18,17 +21,23 @@ def configure_logging(level: str, style: str = "auto") -> None:
     ]
     renderers: list[Processor] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     if style == "console" or (style == "auto" and sys.stderr.isatty()):
-        renderers = [
-            _escape_event,
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), timestamp_key="time", repr_native_str=True
-            ),
-        ]
+        console = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(),
+            timestamp_key="time",
+            repr_native_str=True,
+            # The default shows each frame's variables, among which are the webhook's address and gates' secrets.
+            exception_formatter=structlog.dev.plain_traceback,
+        )
+        renderers = [structlog.processors.format_exc_info, _escape, console]
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*shared, structlog.stdlib.ExtraAdder(["instance", "node"]), _add_origin],
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *renderers],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                _drop_unknown,
+                *renderers,
+            ],
         )
     )
     # Libraries stay at warning even for debug: botocore would log whole requests, credentials included.
@@ -61,6 +70,13 @@ def _add_origin(_logger: object, _method: str, event: EventDict) -> EventDict:
     return event
 
 
-def _escape_event(_logger: object, _method: str, event: EventDict) -> EventDict:
-    event["event"] = "".join(char if char.isprintable() else " " for char in str(event["event"]))
+def _drop_unknown(_logger: object, _method: str, event: EventDict) -> EventDict:
+    return {key: value for key, value in event.items() if value is not None or key == "event"}
+
+
+def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:
+    """The console renderer quotes every field but these. The indent keeps a traceback from forging a line."""
+    event["event"] = plain(str(event["event"]), LONGEST_LINE)
+    if trace := event.get("exception"):
+        event["exception"] = "\n".join("    " + plain(line, LONGEST_LINE) for line in trace.split("\n"))
     return event

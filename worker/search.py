@@ -12,7 +12,12 @@ from workflows.contract import SearchKey
 
 log = structlog.get_logger()
 
-_AWAY = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+_AWAY = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
 _SEARCHING = Feature("search-attributes", "the Temporal UI cannot filter runs by group, node, step or result")
 
 
@@ -28,6 +33,8 @@ async def can_search(client: Client) -> bool:
 
 
 async def register_search_attributes(client: Client) -> bool:
+    if not _SEARCHING.worth_trying:
+        return False
     if not await can_search(client):
         keys = {str(key): IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD for key in SearchKey}
         try:

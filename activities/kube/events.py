@@ -10,6 +10,9 @@ from activities.errors import Denied, Unavailable
 from activities.features import Feature
 from activities.kube.api import KubeApi
 from activities.requests import Subject
+from activities.values import plain
+
+LONGEST_DETAILS = 1000
 
 
 class Events:
@@ -43,7 +46,7 @@ class Events:
             },
             "type": "Warning" if reason.endswith("Failed") else "Normal",
             "reason": reason,
-            "message": json.dumps({**message, "details": details, **fields}),
+            "message": json.dumps({**message, "details": plain(details, LONGEST_DETAILS), **fields}),
             "source": {"component": "lifecycle-manager"},
             "firstTimestamp": now,
             "lastTimestamp": now,
