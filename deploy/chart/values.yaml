@@ -10,6 +10,12 @@ config:
 # Lets workers restart Deployments that opt in to a surge, and grants them the right to.
 surge:
   enabled: false
+# The Secret that holds the webhook's address. Its format is config.webhookFormat.
+webhook:
+  secretName: ""
+  key: url
+# Secrets for gates. Each key becomes the file /etc/lifecycle-manager/secrets/SECRET/KEY.
+gateSecrets: []
 
 image:
   repository: ""
@@ -69,8 +75,13 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+prometheusRule:  # monitoring/alerts.yaml
+  enabled: false
+  labels: {}
+grafanaDashboard:  # monitoring/dashboard.json, in a ConfigMap for Grafana's sidecar to find.
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
-extraArgs: []
 extraEnv: []
 extraEnvFrom: []
 extraVolumes: []

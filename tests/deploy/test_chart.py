@@ -1,20 +1,15 @@
 """What the chart renders, judged by real Helm and the real API server. No pod runs here."""
 
 import json
+from functools import partial
 
 import pytest
 import yaml
 
 from lab.shipped import CHART, rbac_rules
 from lab.waiting import until
+from tests.deploy.rendered import OWN_TEMPORAL, only, worker_pod
 
-BASE = {
-    "queueName": "hooks",
-    "region": "us-east-1",
-    "image": {"repository": "example"},
-    "temporal": {"address": "127.0.0.1:7233"},
-}
-OWN_TEMPORAL = {"temporal": {"address": ""}, "temporalServer": {"enabled": True}}
 ROLE = "arn:aws:iam::123456789012:role/lifecycle-manager"
 TOLERATION = {"key": "system", "operator": "Exists"}
 ARM = {"matchExpressions": [{"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]}]}
@@ -41,76 +36,51 @@ EVERY_OPTION = {
     "podLabels": {"team": "platform", "app.kubernetes.io/name": "other"},
     "podAnnotations": {"team": "platform"},
     "serviceMonitor": {"enabled": True},
-    "extraArgs": ["--with-deregister=false"],
+    "prometheusRule": {"enabled": True},
+    "grafanaDashboard": {"enabled": True},
+    "surge": {"enabled": True},
+    "webhook": {"secretName": "chat"},
+    "gateSecrets": ["gates.example"],
     "extraEnv": [{"name": "TZ", "value": "UTC"}],
     "extraVolumes": [{"name": "more", "configMap": {"name": "more"}}],
     "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
 }
 
 
-@pytest.fixture
-def helm(lab, tmp_path):
-    def run(*args, values):
-        files = [tmp_path / "base.json", tmp_path / "values.json"]
-        for file, content in zip(files, (BASE, values), strict=True):
-            file.write_text(json.dumps(content))
-        return lab.run("helm", *args, str(CHART), *(f"--values={file}" for file in files))
-
-    return run
-
-
-@pytest.fixture
-def render(helm):
-    def run(values, namespace="default", name="lifecycle-manager"):
-        done = helm("template", name, f"--namespace={namespace}", values=values)
-        assert done.returncode == 0, done.stderr
-        return [each for each in yaml.safe_load_all(done.stdout) if each]
-
-    return run
-
-
 @pytest.fixture(scope="module")
-def service_monitors(lab):
-    """The Prometheus Operator's kind, with no more of a schema than the fields that the chart sets."""
-    name, path = (
-        "servicemonitors.monitoring.coreos.com",
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-    )
+def operator_kinds(lab):
+    """The Prometheus Operator's kinds, with no more of a schema than the fields that the chart sets."""
 
     def fields(**properties):
         return {"type": "object", "properties": properties}
 
-    text = {"type": "string"}
-    spec = fields(
-        selector=fields(matchLabels={"type": "object", "additionalProperties": text}),
-        endpoints={"type": "array", "items": fields(port=text, path=text, interval=text)},
-    )
-    version = {
-        "name": "v1",
-        "served": True,
-        "storage": True,
-        "schema": {"openAPIV3Schema": fields(spec=spec)},
+    def list_of(**properties):
+        return {"type": "array", "items": fields(**properties)}
+
+    text, group = {"type": "string"}, "monitoring.coreos.com"
+    texts = {"type": "object", "additionalProperties": text}
+    rules = list_of(alert=text, expr=text, labels=texts, annotations=texts, **{"for": text})
+    specs = {
+        "ServiceMonitor": fields(
+            selector=fields(matchLabels=texts), endpoints=list_of(port=text, path=text, interval=text)
+        ),
+        "PrometheusRule": fields(groups=list_of(name=text, rules=rules)),
     }
-    names = {"kind": "ServiceMonitor", "plural": "servicemonitors"}
-    definition = {
-        "group": "monitoring.coreos.com",
-        "scope": "Namespaced",
-        "names": names,
-        "versions": [version],
-    }
-    lab.kube.create(path, {"metadata": {"name": name}, "spec": definition})
-    until(lambda: lab.kube.get("/apis/monitoring.coreos.com/v1/servicemonitors"), "the kind to be served")
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    for kind, spec in specs.items():
+        names = {"kind": kind, "plural": (plural := f"{kind.lower()}s")}
+        version = {
+            "name": "v1",
+            "served": True,
+            "storage": True,
+            "schema": {"openAPIV3Schema": fields(spec=spec)},
+        }
+        definition = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
+        lab.kube.create(path, {"metadata": {"name": f"{plural}.{group}"}, "spec": definition})
+        until(partial(lab.kube.get, f"/apis/{group}/v1/{plural}"), f"{plural} to be served")
     yield
-    lab.kube.delete(f"{path}/{name}")
-
-
-def only(objects, kind):
-    [found] = [each for each in objects if each["kind"] == kind]
-    return found
-
-
-def worker_pod(objects):
-    return only(objects, "Deployment")["spec"]["template"]
+    for kind in specs:
+        lab.kube.delete(f"{path}/{kind.lower()}s.{group}")
 
 
 def pod_of(controller):
@@ -130,7 +100,7 @@ def create(kube, objects, *options):
     return kube.kubectl("create", "-f", "-", *strictly, input=yaml.safe_dump_all(objects))
 
 
-@pytest.mark.usefixtures("service_monitors")
+@pytest.mark.usefixtures("operator_kinds")
 @pytest.mark.parametrize("values", [{}, EVERY_OPTION, OWN_TEMPORAL], ids=["plain", "options", "own-temporal"])
 def test_a_restricted_namespace_accepts_every_object_and_pod(site, release, helm, render, values):
     linted = helm("lint", "--strict", values=values)
@@ -156,8 +126,6 @@ def test_options_reach_the_pod(render):
     [container] = pod["spec"]["containers"]
     for field, value in PASSED_ON.values():
         assert (pod["spec"] | container)[field] == value
-    assert "--cluster-name=blue" in container["args"]
-    assert container["args"][-1] == "--with-deregister=false"
     assert container["env"][-1] == {"name": "TZ", "value": "UTC"}
     assert container["volumeMounts"][-1]["name"] == pod["spec"]["volumes"][-1]["name"] == "more"
     assert pod["metadata"]["labels"]["team"] == pod["metadata"]["annotations"]["team"] == "platform"
@@ -177,25 +145,23 @@ def test_the_roles_bind_an_existing_account_to_the_labs_rules(render):
         assert subjects == [{"kind": "ServiceAccount", "name": "mine", "namespace": "ops"}]
 
 
-def test_a_change_of_config_rolls_the_pods(render):
-    before, after = (render({"config": {"drainTimeout": seconds}}) for seconds in (60, 1_000_000))
+def test_deployments_may_be_restarted_only_with_surge_on(render):
+    off, on = (only(render({"surge": {"enabled": on}}), "ClusterRole")["rules"] for on in (False, True))
 
-    assert worker_pod(before) != worker_pod(after)
-    [file] = only(after, "ConfigMap")["data"].values()
-    assert file == "drainTimeout: 1000000"
+    assert not any("deployments" in rule["resources"] for rule in off)
+    assert on == off + rbac_rules()["surge"]
 
 
-def test_its_own_temporal_goes_last_beside_what_the_config_names(render):
-    objects = render({**OWN_TEMPORAL, "config": {"evictLast": ["dns"]}}, "ops")
+def test_alerts_and_the_dashboard_are_installed_unchanged_and_only_on_request(render):
+    wanted = {"enabled": True, "labels": {"release": "prometheus"}}
+    plain, objects = render({}), render({"prometheusRule": wanted, "grafanaDashboard": wanted})
 
-    args = worker_pod(objects)["spec"]["containers"][0]["args"]
-    name = only(objects, "StatefulSet")["spec"]["template"]["metadata"]["labels"]["app.kubernetes.io/name"]
-    assert {f"--evict-last=ops:app.kubernetes.io/name={name}", "--evict-last=dns"} <= set(args)
-    assert "--temporal-address=lifecycle-manager-temporal.ops.svc:7233" in args
-    assert (
-        name
-        != only(objects, "PodDisruptionBudget")["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"]
-    )
+    dashboard, rules = sorted((each for each in objects if each not in plain), key=lambda each: each["kind"])
+    assert rules["spec"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    [file] = dashboard["data"].values()
+    assert json.loads(file) == json.loads((CHART / "monitoring/dashboard.json").read_text())
+    assert rules["metadata"]["labels"]["release"] == "prometheus"
+    assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
 
 
 def test_the_service_monitor_selects_a_port_of_the_service(render):
@@ -219,6 +185,10 @@ def test_the_service_monitor_selects_a_port_of_the_service(render):
         ({"image": {"repository": ""}}, "repository"),
         ({"config": {"queueName": "other"}}, "queueName"),
         ({"config": {"evict-last": ["dns"]}}, "evict-last"),
+        ({"config": {"surgeAll": True}}, "surge.enabled"),
+        ({"config": {"groups": [{"name": "web", "withSurge": True}]}}, "surge.enabled"),
+        ({"config": {"webhookUrl": "http://127.0.0.1"}, "webhook": {"secretName": "chat"}}, "webhookUrl"),
+        ({"gateSecrets": ["../token"]}, "gateSecrets"),
         ({"serviceAccount": {"roleArn": "lifecycle-manager"}}, "roleArn"),
         ({"serviceAccount": {"create": False, "roleArn": ROLE}}, "roleArn"),
         ({"temporal": {"address": "http://127.0.0.1:7233"}}, "address"),

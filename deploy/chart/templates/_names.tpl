@@ -36,5 +36,5 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{/* Named after its content, so that a change rolls the pods. */}}
 {{- define "lifecycle-manager.configFile" -}}
-{{ toYaml .Values.config | sha256sum | trunc 12 }}.yaml
+{{ include "lifecycle-manager.config" . | sha256sum | trunc 12 }}.yaml
 {{- end -}}

@@ -1,30 +1,35 @@
-{{- define "lifecycle-manager.args" -}}
-- serve
-- --queue-name={{ .Values.queueName }}
-- --region={{ .Values.region }}
-{{- with .Values.clusterName }}
-- --cluster-name={{ . }}
+{{- define "lifecycle-manager.config" -}}
+{{- $config := deepCopy .Values.config }}
+{{- range prepend ($config.groups | default list) $config }}
+{{- if and (or .withSurge .surgeAll) (not $.Values.surge.enabled) }}
+{{- fail "withSurge and surgeAll in config need the permissions that surge.enabled=true grants" }}
 {{- end }}
-- --listen=:8080
-- --with-surge={{ .Values.surge.enabled }}
-- --config=/etc/lifecycle-manager/config/{{ include "lifecycle-manager.configFile" . }}
-- {{ print "--temporal-namespace=" .Values.temporal.namespace | quote }}
+{{- end }}
 {{- if .Values.temporalServer.enabled }}
-- --temporal-address={{ include "lifecycle-manager.temporalName" . }}.{{ .Release.Namespace }}.svc:7233
-- --evict-last={{ .Release.Namespace }}:app.kubernetes.io/name=lifecycle-manager-temporal
-{{- /* A flag replaces the file's whole list. */}}
-{{- range .Values.config.evictLast }}
-- {{ print "--evict-last=" . | quote }}
+{{- $temporal := print .Release.Namespace ":app.kubernetes.io/name=lifecycle-manager-temporal" }}
+{{- $_ := set $config "evictLast" (append ($config.evictLast | default list) $temporal) }}
 {{- end }}
-{{- else }}
-- {{ print "--temporal-address=" .Values.temporal.address | quote }}
-{{- end }}
-{{- range .Values.extraArgs }}
-- {{ quote . }}
-{{- end }}
+{{- toYaml $config }}
 {{- end -}}
 
+{{/* No setting is an argument, so that a command run by `kubectl exec` sees what `serve` sees. */}}
 {{- define "lifecycle-manager.env" -}}
+- {name: LIFECYCLE_MANAGER_CONFIG, value: /etc/lifecycle-manager/config/{{ include "lifecycle-manager.configFile" . }}}
+- {name: LIFECYCLE_MANAGER_QUEUE_NAME, value: {{ quote .Values.queueName }}}
+- {name: LIFECYCLE_MANAGER_REGION, value: {{ quote .Values.region }}}
+{{- with .Values.clusterName }}
+- {name: LIFECYCLE_MANAGER_CLUSTER_NAME, value: {{ quote . }}}
+{{- end }}
+- {name: LIFECYCLE_MANAGER_WITH_SURGE, value: {{ quote .Values.surge.enabled }}}
+{{- if .Values.webhook.secretName }}
+{{- if .Values.config.webhookUrl }}
+{{- fail "webhook.secretName leaves no use for config.webhookUrl; unset one" }}
+{{- end }}
+- name: LIFECYCLE_MANAGER_WEBHOOK_URL
+  valueFrom:
+    secretKeyRef: {name: {{ quote .Values.webhook.secretName }}, key: {{ quote .Values.webhook.key }}}
+{{- end }}
+{{- $ownTemporal := printf "%s.%s.svc:7233" (include "lifecycle-manager.temporalName" .) .Release.Namespace }}
 {{- with .Values.temporal }}
 {{- $tls := or .tls.enabled .tls.clientSecretName .tls.caSecretName .tls.serverName .apiKey.secretName }}
 {{- if and $.Values.temporalServer.enabled (or .address $tls) }}
@@ -32,6 +37,8 @@
 {{- else if not (or $.Values.temporalServer.enabled .address) }}
 {{- fail "set temporal.address to your Temporal's HOST:PORT, or temporalServer.enabled=true to run one in a pod" }}
 {{- end }}
+- {name: TEMPORAL_ADDRESS, value: {{ .address | default $ownTemporal | quote }}}
+- {name: TEMPORAL_NAMESPACE, value: {{ quote .namespace }}}
 {{- if $tls }}
 - {name: TEMPORAL_TLS, value: "true"}
 {{- end }}

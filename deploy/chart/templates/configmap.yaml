@@ -1,5 +1,5 @@
 {{- $name := include "lifecycle-manager.name" . }}
-{{- $files := dict (include "lifecycle-manager.configFile" .) (toYaml .Values.config) }}
+{{- $files := dict (include "lifecycle-manager.configFile" .) (include "lifecycle-manager.config" .) }}
 {{- /*
 Files that running releases use are kept. When a mistake in `config` stalls a rollout, an old replica that is
 evicted must come back with its own file, or draining the nodes would replace good replicas with broken ones.

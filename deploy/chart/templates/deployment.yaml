@@ -48,10 +48,8 @@ spec:
           image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/bin/lifecycle-manager]
-          args: {{- include "lifecycle-manager.args" . | nindent 12 }}
-          {{- with include "lifecycle-manager.env" . | trim }}
-          env: {{- nindent 12 . }}
-          {{- end }}
+          args: [serve]
+          env: {{- include "lifecycle-manager.env" . | nindent 12 }}
           {{- with .Values.extraEnvFrom }}
           envFrom: {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -84,6 +82,9 @@ spec:
             {{- if .Values.temporal.tls.caSecretName }}
             - {name: temporal-ca, mountPath: /etc/lifecycle-manager/temporal-ca, readOnly: true}
             {{- end }}
+            {{- range $index, $name := .Values.gateSecrets }}
+            - {name: gate-secret-{{ $index }}, mountPath: /etc/lifecycle-manager/secrets/{{ $name }}, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -104,6 +105,11 @@ spec:
             secretName: {{ quote . }}
             items:  # The Secret may hold the authority's key too.
               - {key: ca.crt, path: ca.crt}
+        {{- end }}
+        {{- range $index, $name := .Values.gateSecrets }}
+        - name: gate-secret-{{ $index }}
+          secret:
+            secretName: {{ quote $name }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -24,3 +24,24 @@ spec:
   endpoints:
     - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval }}}
 {{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "lifecycle-manager.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- merge (include "lifecycle-manager.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
+spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.grafanaDashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "lifecycle-manager.name" . }}-dashboard
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- merge (include "lifecycle-manager.labels" . | fromYaml) .Values.grafanaDashboard.labels | toYaml | nindent 4 }}
+data:
+  lifecycle-manager.json: {{ .Files.Get "monitoring/dashboard.json" | toJson }}
+{{- end }}

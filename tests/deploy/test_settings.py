@@ -1,0 +1,83 @@
+"""What the chart's values come to, read by the product from the files and variables of a rendered pod."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from lab.kubelets.inputs import Inputs
+from tests.deploy.rendered import OWN_TEMPORAL, only, worker_pod
+from tests.drop_in.old_tool import settings_of
+from worker.temporal import Connector
+
+
+@pytest.fixture
+def enter_pod(lab, render, monkeypatch, tmp_path):
+    """Gives this process what `kubectl exec` would, and returns the objects that were rendered."""
+    core, made = "/api/v1/namespaces/default", []
+
+    def enter(values, **secrets):
+        objects = render(values)
+        bodies = [("secrets", {"metadata": {"name": k}, "stringData": data}) for k, data in secrets.items()]
+        for kind, body in [("configmaps", only(objects, "ConfigMap")), *bodies]:
+            lab.kube.create(f"{core}/{kind}", body)
+            made.append(f"{core}/{kind}/{body['metadata']['name']}")
+        inputs = Inputs(lab.kube, {**worker_pod(objects), "metadata": {"namespace": "default"}}, tmp_path)
+        assert inputs.command() == ["/bin/lifecycle-manager", "serve"]
+        for name, value in inputs.variables().items():
+            monkeypatch.setenv(name, value)
+        return objects
+
+    yield enter
+    for path in made:
+        lab.kube.delete(path)
+
+
+def test_a_command_in_the_pod_sees_the_settings_of_serve(enter_pod):
+    values = {
+        "clusterName": "blue",
+        "surge": {"enabled": True},
+        "temporal": {"namespace": "007"},
+        "config": {"drainTimeout": 1_000, "drainRetries": 1, "webhookFormat": "slack"},
+        "webhook": {"secretName": "chat"},
+        "gateSecrets": ["gates"],
+        "extraEnv": [{"name": "GATE_TOKEN_FILE", "value": "/etc/lifecycle-manager/secrets/gates/token"}],
+    }
+    objects = enter_pod(values, chat={"url": "http://127.0.0.1/s3cret"}, gates={"token": "t0ken"})
+
+    settings = settings_of("doctor")
+
+    assert settings == settings_of("serve")
+    assert (settings.queue_name, settings.region, settings.cluster_name) == ("hooks", "us-east-1", "blue")
+    assert (settings.patience, settings.with_surge) == (1000, True)
+    assert (Connector(settings).address, Connector(settings).namespace) == ("127.0.0.1:7233", "007")
+    assert (settings.webhook_url, settings.webhook_format) == ("http://127.0.0.1/s3cret", "slack")
+    assert Path(os.environ["GATE_TOKEN_FILE"]).read_text() == "t0ken"
+    assert "s3cret" not in str(objects)
+
+
+def test_by_default_a_bad_roll_is_held_and_nothing_is_surged(enter_pod):
+    enter_pod({})
+
+    settings = settings_of("serve")
+
+    assert (settings.hold_after_forced, settings.with_surge, settings.listen) == (3, False, ":8080")
+
+
+def test_its_own_temporal_goes_last_beside_what_the_config_names(enter_pod):
+    objects = enter_pod({**OWN_TEMPORAL, "config": {"evictLast": ["dns"]}})
+
+    settings, label = settings_of("serve"), "app.kubernetes.io/name"
+
+    name = only(objects, "StatefulSet")["spec"]["template"]["metadata"]["labels"][label]
+    assert settings.evict_last == ("dns", f"default:{label}={name}")
+    assert Connector(settings).address == "lifecycle-manager-temporal.default.svc:7233"
+    assert name != only(objects, "PodDisruptionBudget")["spec"]["selector"]["matchLabels"][label]
+
+
+def test_a_change_of_config_rolls_the_pods(render):
+    before, after = (render({"config": {"drainTimeout": seconds}}) for seconds in (60, 1_000_000))
+
+    assert worker_pod(before) != worker_pod(after)
+    [file] = only(after, "ConfigMap")["data"].values()
+    assert "drainTimeout: 1000000" in file.splitlines()  # Helm can turn a large number into 1e+06.
