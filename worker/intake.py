@@ -46,6 +46,7 @@ class Intake:
                 await asyncio.sleep(1)
                 continue
             said = ""
+            metrics.LAST_CONTACT.labels("queue").set_to_current_time()
             for message in messages:  # Each by itself, so that none can delay another.
                 self._in_hand.add(task := asyncio.create_task(self._handle(message)))
                 task.add_done_callback(self._in_hand.discard)
