@@ -74,7 +74,7 @@ class _Supervised(ActivityInboundInterceptor):
 def _subject(input: ExecuteActivityInput) -> dict[str, object]:
     request = input.args[0] if input.args else None
     node = getattr(request, "node", None)
-    return {"instance": getattr(request, "instance_id", None), "node": getattr(node, "name", None)}
+    return {"instance": getattr(request, "instance_id", None), "node": getattr(node, "name", node)}
 
 
 def _expected(message: str, retry_in: float) -> ApplicationError:
