@@ -1,9 +1,7 @@
 """`lifecycle-lab chaos`. It imports the lab late, because the `lab` extra may not be installed."""
 
-import json
 import sys
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -33,7 +31,7 @@ from lab.startup import binaries_option, running_lab
 @click.option(
     "--takeovers",
     type=click.IntRange(min=0),
-    default=0,
+    default=3,
     help="Afterwards, time this many takeovers for each of SIGTERM, SIGKILL and SIGSTOP.",
 )
 @click.option("--output", type=click.Choice(["table", "json"]), default="table", help="Form of the report.")
@@ -70,7 +68,7 @@ def chaos(
                 report.add_takeovers(time_takeovers(lab, seed, takeovers, say))
         finally:
             if output == "json":
-                click.echo(json.dumps(asdict(report), indent=2))
+                click.echo(report.as_json())
             else:
                 show(Console(highlight=False), report)
     sys.exit(1 if report.violations else 0)

@@ -2,19 +2,27 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
+from lab.chaos.scale import CAPACITY_WAIT, HOLD_AFTER_FORCED
+from lab.chaos.script import GUARDED, PATIENT
 from lab.site import Site, Worker
 
 REPLICAS = 3
+CONFIG = {
+    "groups": [
+        {"name": PATIENT, "capacityWait": CAPACITY_WAIT},
+        {"name": GUARDED, "holdAfterForced": HOLD_AFTER_FORCED},
+    ]
+}
 
 
 class Crew:
     def __init__(self, site: Site, flags: Sequence[str]) -> None:
         self.bad_exits: list[tuple[str, int]] = []
-        self._site = site
-        self._flags = flags
+        self._start = partial(site.worker, *flags, config=CONFIG, wait=False)
         self._lock = threading.Lock()
-        self._workers = site.workers(REPLICAS, *flags)
+        self._workers = site.workers(REPLICAS, *flags, config=CONFIG)
         self._proven = set(self._workers)
 
     def tend(self) -> None:
@@ -22,7 +30,7 @@ class Crew:
             for index, worker in enumerate(self._workers):
                 if (code := worker.exit_code) is not None:
                     self.bad_exits.append((worker.log.name, code))
-                    self._workers[index] = self._site.worker(*self._flags, wait=False)
+                    self._workers[index] = self._start()
 
     def is_whole(self) -> bool:
         """Every worker has been ready at some time."""
@@ -43,5 +51,5 @@ class Crew:
     def _replace(self, share: float) -> Worker:
         with self._lock:
             old = self.pick(share)
-            self._workers[self._workers.index(old)] = self._site.worker(*self._flags, wait=False)
+            self._workers[self._workers.index(old)] = self._start()
             return old

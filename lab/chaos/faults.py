@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from temporalio.service import RPCError, RPCStatusCode
-
 from lab.chaos.crew import Crew
 from lab.chaos.evidence import Disturbance
+from lab.chaos.operator import slots_id, unless_ended
 from lab.chaos.scale import HOOK_TIMEOUT
 from lab.chaos.script import Fault
 from lab.chaos.stage import Stage
@@ -19,10 +18,6 @@ from lab.site.runs import workflow_id
 SPOILED = 0.5
 # How long to look for a run to terminate.
 SEARCH = 10
-
-
-def slots_id(site: Site) -> str:
-    return f"lifecycle-manager.{site.cloud.account}.{site.cloud.region}.{site.queue.name}.slots"
 
 
 class Faults:
@@ -85,20 +80,15 @@ class Faults:
                 return self._terminate_one(lambda: [slots_id(self._site)])
             case "run-terminated":
                 return self._terminate_one(lambda: [workflow_id(m.id) for m in self._stage.under_way()[::-1]])
-            case _:  # A Spot notice is one of the episode's terminations.
-                return False
         return True
 
     def _terminate_one(self, candidates: Callable[[], Sequence[str]]) -> bool:
         site, deadline = self._site, time.time() + SEARCH
         while (names := candidates()) and time.time() < deadline:
             for name in names:
-                try:
+                with unless_ended():
                     site.run(site.client.get_workflow_handle(name).terminate(reason="chaos"))
                     return True
-                except RPCError as error:
-                    if error.status != RPCStatusCode.NOT_FOUND:
-                        raise
             if self.called_off.wait(0.2):
                 break
         return False

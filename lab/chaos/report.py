@@ -1,18 +1,20 @@
 """What a chaos run tells its user, as a table or as JSON."""
 
+import json
 import statistics
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lab.chaos.checker import Violation
-from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, Evidence
+from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, Evidence, Violation, by
+from lab.chaos.moves import due_holds
+from lab.chaos.script import PATIENT
 from lab.chaos.takeovers import GOALS
 
-MOST_VIOLATIONS_SHOWN = 30
+MOST_VIOLATIONS_SHOWN = 10  # Of each promise. The JSON report has them all.
 
 
 @dataclass
@@ -27,6 +29,10 @@ class Report:
     logs: str | None = None
     takeovers: dict[str, dict[str, float]] = field(default_factory=dict)
 
+    def as_json(self) -> str:
+        violations = [{"promise": each.promise, **asdict(each)} for each in self.violations]
+        return json.dumps({**asdict(self), "violations": violations}, indent=2)
+
     def add_takeovers(self, times: dict[str, list[float]]) -> None:
         for name, seconds in times.items():
             figures = {"median": statistics.median(seconds), "max": max(seconds)}
@@ -36,11 +42,15 @@ class Report:
 
 def count_faults(seen: Evidence) -> dict[str, int]:
     counts = Counter(fault.kind for fault in seen.disturbances)
-    outages = [fault for fault in seen.disturbances if fault.kind.startswith("temporal-")]
-    for warned in filter(None, (machine.warned for machine in seen.machines)):
-        is_away = any(outage.began <= warned <= outage.ended for outage in outages)
-        counts["spot-notice-without-temporal" if is_away else "spot-notice"] += 1
-    return dict(sorted(counts.items()))
+    counts["bad-roll"] = len(seen.resumes)
+    for machine in seen.machines:
+        counts["run-wedged"] += bool(machine.wedged_run)
+        if machine.doomed and machine.reclaimed:
+            is_away = seen.is_disturbed(("temporal-",), machine.doomed, machine.doomed)
+            counts["spot-notice-without-temporal" if is_away else "spot-notice"] += 1
+        elif machine.doomed and machine.copies != 1:
+            counts["message-repeated" if machine.copies else "message-lost"] += 1
+    return dict(sorted((+counts).items()))
 
 
 def count_exercised(seen: Evidence) -> dict[str, int]:
@@ -51,8 +61,10 @@ def count_exercised(seen: Evidence) -> dict[str, int]:
         "launches": hooks.count(LAUNCH_HOOK),
         "foreign hooks": sum(name not in OUR_HOOKS for name in hooks),
         "pods evicted": sum(pod.evicted for pod in seen.pods),
-        "budgets overridden": sum(removal.forced and removal.status < 300 for removal in seen.removals),
+        "budgets overridden": sum(removal.overrode for removal in seen.removals),
         "only replicas moved": len(moved),
+        "waits for capacity": sum(m.group == PATIENT and bool(m.replacement) for m in seen.machines),
+        "group holds": len(list(due_holds(seen))),
         "volumes detached": sum(len(machine.volumes) for machine in seen.machines),
         "deregistrations": sum(call.action == "DeregisterTargets" and not call.error for call in seen.calls),
     }
@@ -74,11 +86,15 @@ def show(console: Console, report: Report) -> None:
     console.print(table)
     if report.takeovers:
         console.print(_takeovers(report))
-    for violation in report.violations[:MOST_VIOLATIONS_SHOWN]:
-        console.print(Text.assemble((violation.kind, "red"), f": {violation.subject}: {violation.detail}"))
+    for promise, broken in by(report.violations, lambda violation: violation.promise).items():
+        console.print(Text(f"Broken: {promise}.", "red"))
+        for each in broken[:MOST_VIOLATIONS_SHOWN]:
+            console.print(Text(f"  {each.subject}: {each.kind}: {each.detail}"), soft_wrap=True)
     if report.logs:
         console.print(
-            f"The workers' logs and the evidence are in {report.logs}", soft_wrap=True, markup=False
+            f"The workers' logs, the histories and the evidence are in {report.logs}",
+            soft_wrap=True,
+            markup=False,
         )
 
 

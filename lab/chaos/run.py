@@ -10,13 +10,14 @@ from lab.chaos import scale
 from lab.chaos.crew import Crew
 from lab.chaos.evidence import Evidence, Removal
 from lab.chaos.faults import Faults
-from lab.chaos.script import Episode, Termination
+from lab.chaos.operator import Operator
+from lab.chaos.script import NEED_AN_OPERATOR, Episode, Termination
 from lab.chaos.stage import Stage
 from lab.site import Site
 
 TICK = 0.1
 # After a fault, time for a heartbeat to get through before the next one.
-BREATHER = 3.0
+BREATHER = 2.0
 
 
 class Stalled(Exception):
@@ -33,6 +34,7 @@ class Run:
         # Fewer slots than terminations, so that some queue.
         self._crew = Crew(site, [*scale.WORKER_FLAGS, f"--max-drain-concurrency={max(2, at_once * 2 // 3)}"])
         self._faults = Faults(site, self.stage, self._crew)
+        self._operator = Operator(site, self.stage, self._faults.history)
         self._fault: Future[None] | None = None
 
     def play(self, script: Sequence[Episode]) -> None:
@@ -41,6 +43,7 @@ class Run:
                 for episode in script:
                     self._play(episode, background)
                 self._wait_for_calm()
+                self._wait(lambda: not self._operator.stories, "the operator's runs to end")
                 self._wait(lambda: not (self.stage.under_way() or self.stage.open_hooks()), "the last hooks")
             except Stalled as stalled:
                 self.stalled_on = str(stalled)
@@ -56,27 +59,32 @@ class Run:
             removals=_removals(site),
             calls=[call for call in list(site.cloud.calls) if call.access_key == site.access_key],
             disturbances=self._faults.history,
+            resumes=self._operator.resumes,
             errors=[(w.log.name, str(line)) for w in site.started_workers for line in w.errors()],
             exits=self._crew.bad_exits,
         )
 
     def _play(self, episode: Episode, background: ThreadPoolExecutor) -> None:
+        kind = episode.fault.kind
         # The last one is kept back until the previous fault is over, for the next to find it under way.
         for plan in episode.before[:-1]:
             self._wait(lambda: len(self.stage.under_way()) < self._at_once, "a termination to end")
             self._start(plan)
-        self._wait_for_calm()
+        if kind not in NEED_AN_OPERATOR:
+            self._wait_for_calm()
         for plan in episode.before[-1:]:
             self._start(plan)
-        self._pause(episode.fault.delay)
-        begun = threading.Event()
-        self._fault = fault = background.submit(self._faults.inflict, episode.fault, begun.set)
-        self._wait(lambda: begun.is_set() or fault.done(), "the fault to begin")
+        if kind not in (*NEED_AN_OPERATOR, "spot-notice"):
+            self._pause(episode.fault.delay)
+            begun = threading.Event()
+            self._fault = fault = background.submit(self._faults.inflict, episode.fault, begun.set)
+            self._wait(lambda: begun.is_set() or fault.done(), "the fault to begin")
         lasting = f" for {episode.fault.seconds:.0f} s" if episode.fault.seconds else ""
         under_way = len(self.stage.under_way())
-        self._say(
-            f"{len(self.stage.doomed) - under_way} done, {under_way} under way: {episode.fault.kind}{lasting}"
-        )
+        self._say(f"{len(self.stage.doomed) - under_way} done, {under_way} under way: {kind}{lasting}")
+        if kind in NEED_AN_OPERATOR:
+            self._operator.begin(kind, episode.during)
+            return
         for plan in episode.during:
             self._start(plan)
 
@@ -102,6 +110,7 @@ class Run:
         while True:
             self.stage.tend()
             self._crew.tend()
+            self._operator.tend()
             if condition():
                 return
             if time.monotonic() > deadline:

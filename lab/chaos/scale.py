@@ -11,10 +11,17 @@ PATIENCE = 8
 GRACE = 8
 DEREGISTRATION_DELAY = 3
 # Leaves time to drain after a frozen worker has sat on the notice, and ends within the longest outage.
-SPOT_WARNING = 40
-LONGEST_TEMPORAL_OUTAGE = 3 * HOOK_TIMEOUT
+SPOT_WARNING = 35
+LONGEST_TEMPORAL_OUTAGE = 2 * HOOK_TIMEOUT
+WEDGE = 1.5 * HOOK_TIMEOUT
+CAPACITY_WAIT = 6
+HOLD_AFTER_FORCED = 2
 # Longer than anything that the faults can cause. A run in which nothing ends for this long is stuck.
 STALL = 180
+
+# The product's own: it counts time in steps of a second, and keeps some free for volumes to unmount.
+CLOCK_STEP = 1.5
+UNMOUNT_TIME = 5
 
 WORKER_FLAGS = (
     f"--drain-timeout={PATIENCE}",

@@ -1,7 +1,8 @@
 """What a seed means: the terminations, and the faults among them. Nothing here touches a server.
 
 Faults are placed by the count of terminations, not by the clock, so each finds work under way on any machine.
-They come one after another, because the promises do not cover every pair.
+They come one after another, because the promises do not cover every pair. Only those that concern a single
+instance or group go on beside the others.
 """
 
 import math
@@ -9,17 +10,17 @@ import random
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from lab.chaos.scale import HOOK_TIMEOUT, LONGEST_TEMPORAL_OUTAGE, PATIENCE
+from lab.chaos.scale import HOLD_AFTER_FORCED, HOOK_TIMEOUT, LONGEST_TEMPORAL_OUTAGE, PATIENCE
 
 # The least and the most seconds that each kind lasts.
 DURATIONS: dict[str, tuple[float, float]] = {
     "sigterm": (0, 0),
     "sigkill": (0, 0),
-    "sigstop": (4, HOOK_TIMEOUT),
-    "temporal-cut": (1.5 * HOOK_TIMEOUT, 2 * HOOK_TIMEOUT),
-    "temporal-hung": (1.5 * HOOK_TIMEOUT, 2 * HOOK_TIMEOUT),
-    "kubernetes-cut": (1.5 * PATIENCE, 3 * PATIENCE),
-    "kubernetes-hung": (1.5 * PATIENCE, 3 * PATIENCE),
+    "sigstop": (4, 0.75 * HOOK_TIMEOUT),
+    "temporal-cut": (1.1 * HOOK_TIMEOUT, 1.4 * HOOK_TIMEOUT),
+    "temporal-hung": (1.1 * HOOK_TIMEOUT, 1.4 * HOOK_TIMEOUT),
+    "kubernetes-cut": (1.25 * PATIENCE, 2 * PATIENCE),
+    "kubernetes-hung": (1.25 * PATIENCE, 2 * PATIENCE),
     # Nobody can heartbeat without AWS, so these stay well under the hook timeout.
     "aws-down": (2, HOOK_TIMEOUT / 4),
     "aws-hung": (2, HOOK_TIMEOUT / 4),
@@ -27,15 +28,25 @@ DURATIONS: dict[str, tuple[float, float]] = {
     "aws-losing-replies": (3, HOOK_TIMEOUT / 4),
     "slots-terminated": (0, 0),
     "run-terminated": (0, 0),
+    "run-wedged": (0, 0),
+    "bad-roll": (0, 0),
     "spot-notice": (0, 0),
 }
 KINDS = tuple(DURATIONS)
 LONG_OUTAGES = ("temporal-cut", "temporal-hung", "kubernetes-cut", "kubernetes-hung")
-# A long outage stops all work, so it comes less often.
-TERMINATIONS_PER_LONG_OUTAGE = 400
-TERMINATIONS_PER_OTHER_FAULT = 60
+NEED_AN_OPERATOR = ("run-wedged", "bad-roll")
+# Terminations for each fault of a kind. The more work a kind stops, the less often it comes.
+SPACING = {
+    **dict.fromkeys(KINDS, 100),
+    **{kind: 250 for kind in KINDS if kind.startswith("aws-")},
+    **dict.fromkeys(LONG_OUTAGES, 500),
+    "sigstop": 170,
+    "spot-notice": 50,
+}
 
-BALANCED, SHARED, UNANNOUNCED = GROUPS = ("balanced", "shared", "unannounced")
+# The groups: behind a load balancer, with another team's hook, with capacityWait, and losing its messages.
+BALANCED, SHARED, PATIENT, UNANNOUNCED = GROUPS = ("balanced", "shared", "patient", "unannounced")
+GUARDED = "guarded"  # It has holdAfterForced, and only a bad roll touches it.
 
 
 @dataclass(frozen=True)
@@ -71,7 +82,10 @@ class TooFewTerminations(ValueError):
 def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -> list[Episode]:
     dice = random.Random(seed)
     episodes = [
-        _episode(dice, kind) for kind in KINDS if kind in kinds for _ in range(_times(kind, terminations))
+        _episode(dice, kind)
+        for kind in KINDS
+        if kind in kinds
+        for _ in range(math.ceil(terminations / SPACING[kind]))
     ]
     dice.shuffle(episodes)
     if outage := next((each for each in episodes if each.fault.kind.startswith("temporal")), None):
@@ -81,20 +95,23 @@ def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -
     needed = sum(len(each.before) + len(each.during) for each in episodes)
     if terminations < needed:
         raise TooFewTerminations(f"these faults need at least {needed} terminations")
+    # Each episode's terminations start while the fault before it lasts, so they go where there is time.
+    room = [2 + (0 if fault.kind in LONG_OUTAGES else fault.seconds) for fault in (e.fault for e in episodes)]
+    room = [2, *room[:-1]]
     for _ in range(terminations - needed):
-        dice.choice(episodes).before.insert(0, _termination(dice))
+        dice.choices(episodes, room)[0].before.insert(0, _termination(dice))
     return episodes
 
 
-def _times(kind: str, terminations: int) -> int:
-    spacing = TERMINATIONS_PER_LONG_OUTAGE if kind in LONG_OUTAGES else TERMINATIONS_PER_OTHER_FAULT
-    return math.ceil(terminations / spacing)
-
-
 def _episode(dice: random.Random, kind: str) -> Episode:
-    episode = Episode(Fault(kind, dice.uniform(*DURATIONS[kind]), dice.uniform(0, 3), dice.random()))
+    episode = Episode(Fault(kind, dice.uniform(*DURATIONS[kind]), dice.uniform(0, 1.5), dice.random()))
     if kind == "spot-notice":
         episode.during.append(_termination(dice, spot=True))
+    elif kind == "run-wedged":
+        episode.during.append(_termination(dice, announced=True))
+    elif kind == "bad-roll":
+        forced = [True] * HOLD_AFTER_FORCED + [False]
+        episode.during += [Termination(GUARDED, dice.random(), stuck_pod=stuck) for stuck in forced]
     elif kind in LONG_OUTAGES:  # One is waiting on a budget when it begins, and one arrives in it.
         episode.before.append(replace(_termination(dice, announced=True), stuck_pod=True))
         episode.during.append(_termination(dice, announced=True))
@@ -104,7 +121,7 @@ def _episode(dice: random.Random, kind: str) -> Episode:
 
 
 def _termination(dice: random.Random, spot: bool = False, announced: bool = False) -> Termination:
-    group = dice.choice([BALANCED, SHARED] if spot or announced else GROUPS)
+    group = dice.choice([BALANCED, SHARED, PATIENT] if spot or announced else GROUPS)
     return Termination(
         group,
         pick=dice.random(),

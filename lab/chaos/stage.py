@@ -12,7 +12,7 @@ from functools import partial
 from lab.aws import Group, Instance
 from lab.chaos import scale
 from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, TERMINATE_HOOK, Machine
-from lab.chaos.script import BALANCED, GROUPS, SHARED, UNANNOUNCED, Termination
+from lab.chaos.script import BALANCED, GROUPS, GUARDED, PATIENT, SHARED, UNANNOUNCED, Termination
 from lab.kubelets import PodRecord
 from lab.site import Site
 
@@ -20,6 +20,8 @@ ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 PORTS = (80, 443)
 # Seconds from an instance's launch to its Node, and from there to Ready.
 BOOT, WARM_UP = 0.5, 1.5
+# Where drains wait for capacity, longer than a drain that did not wait would take to begin.
+SLOW_WARM_UP = 3
 # A group keeps this many in service, so that pods and traffic have somewhere to go.
 RESERVE = 2
 FOREIGN_HOOK_TIMEOUT = 8
@@ -34,21 +36,23 @@ class Stage:
         self._site = site
         self._chores: list[Chore] = []
         self._target_group = site.cloud.create_target_group(site.name, delay=scale.DEREGISTRATION_DELAY)
-        size = math.ceil(at_once / 2) + RESERVE + 2
+        size = math.ceil(at_once / 3) + RESERVE + 1
         self.groups = {name: self._build_group(name, size) for name in GROUPS}
+        for group in self.groups.values():
+            self._deploy(group, size)
+        self.groups[GUARDED] = self._build_group(GUARDED, RESERVE + scale.HOLD_AFTER_FORCED)
         site.budget("stuck", min_available=1_000_000)
         site.cloud.route_events(site.queue)
 
     def tend(self) -> None:
         for group in self.groups.values():
-            for instance in list(group.members.values()):
-                if instance.id not in self.machines:
-                    self._chores.append(partial(self._boot, instance, self._note(instance)))
+            self._meet_newcomers(group)
         chores, self._chores = self._chores, []
-        self._chores += [chore for chore in chores if not chore()]
+        unfinished = [chore for chore in chores if not chore()]
+        self._chores += unfinished
 
     def under_way(self) -> list[Machine]:
-        return [machine for machine in self.doomed if not _is_answered(machine, TERMINATE_HOOK)]
+        return [machine for machine in self.doomed if not machine.answered(TERMINATE_HOOK)]
 
     def open_hooks(self) -> int:
         actions = (action for machine in self.machines.values() for action in machine.actions)
@@ -58,7 +62,7 @@ class Stage:
         serving = [
             instance
             for instance in self.groups[plan.group].instances
-            if (machine := self.machines.get(instance.id)) and machine.ready and not machine.warned
+            if (machine := self.machines.get(instance.id)) and machine.ready and not machine.doomed
         ]
         if len(serving) <= RESERVE:
             return None
@@ -68,18 +72,26 @@ class Stage:
         # The older half, because new nodes have few pods yet.
         return serving[int(plan.pick * len(serving) / 2)]
 
-    def doom(self, instance: Instance, plan: Termination) -> None:
+    def doom(self, instance: Instance, plan: Termination) -> Machine:
         site, machine = self._site, self.machines[instance.id]
         if plan.stuck_pod:
             site.pod(f"stuck-{instance.id}", instance, stop=1, grace=scale.GRACE, labels={"app": "stuck"})
         if plan.volume_lingers:
             self._attach(instance, machine, plan.volume_lingers)
         self.doomed.append(machine)
+        self._meet_newcomers(self.groups[plan.group])
+        machine.doomed, machine.copies = time.time(), plan.copies
         if plan.spot:
-            machine.warned = time.time()
             machine.reclaimed = site.cloud.spot_notice(instance.id, seconds_left=scale.SPOT_WARNING)
         else:
             site.cloud.terminate(instance.id, replace=True, notify=plan.copies > 0, copies=plan.copies)
+            machine.replacement = next(iter(self._meet_newcomers(self.groups[plan.group])), None)
+        return machine
+
+    def _meet_newcomers(self, group: Group) -> list[Machine]:
+        new = [instance for instance in list(group.members.values()) if instance.id not in self.machines]
+        self._chores += [partial(self._boot, instance, self._note(instance)) for instance in new]
+        return [self.machines[instance.id] for instance in new]
 
     def _build_group(self, name: str, size: int) -> Group:
         site = self._site
@@ -96,23 +108,27 @@ class Stage:
             self._serve(instance, self._note(instance))
         group.join = False
         site.lab.kubelets.never_ready.add(name)
+        return group
 
+    def _deploy(self, group: Group, size: int) -> None:
+        site, name = self._site, group.name
         deploy = partial(site.deployment, group=group, grace=scale.GRACE)
         deploy(f"web-{name}", size, start=0.5, stop=0.5)
         site.budget(f"web-{name}", max_unavailable="25%")
         deploy(f"slow-{name}", size // 2, stop=3)
         deploy(f"{SURGE_LABEL}-{name}", 1, start=1, annotations={"lifecycle-manager/surge": "true"})
-        return group
 
     def _note(self, instance: Instance) -> Machine:
-        self.machines[instance.id] = Machine(instance.id, self._site.node_name(instance), instance.actions)
+        node = self._site.node_name(instance)
+        self.machines[instance.id] = Machine(instance.id, node, instance.group, instance.actions)
         return self.machines[instance.id]
 
     def _boot(self, instance: Instance, machine: Machine) -> bool:
         if time.time() < instance.launched + BOOT:
             return False
         self._site.lab.kubelets.join(instance)
-        self._chores.append(partial(self._warm_up, instance, machine, time.time() + WARM_UP))
+        due = time.time() + (SLOW_WARM_UP if instance.group == PATIENT else WARM_UP)
+        self._chores.append(partial(self._warm_up, instance, machine, due))
         return True
 
     def _warm_up(self, instance: Instance, machine: Machine, due: float) -> bool:
@@ -143,7 +159,3 @@ class Stage:
         machine.volumes[pod.name] = time.time()
         self._site.kube.delete(f"{ATTACHMENTS}/{pod.name}")
         return True
-
-
-def _is_answered(machine: Machine, hook: str) -> bool:
-    return any(action.hook_name == hook and action.ended for action in machine.actions)

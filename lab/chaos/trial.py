@@ -13,8 +13,9 @@ from pathlib import Path
 from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
-from lab.chaos.checker import Violation, check
-from lab.chaos.evidence import Evidence
+from lab.chaos.checker import check
+from lab.chaos.evidence import Evidence, Violation
+from lab.chaos.operator import slots_id
 from lab.chaos.report import Report, count_exercised, count_faults
 from lab.chaos.run import Run
 from lab.chaos.script import Episode
@@ -37,13 +38,18 @@ def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say
         run.play(script)
         seconds = round(time.time() - began, 1)
         deadline = time.time() + LAST_STEPS
-        results = Counter(_result(site, machine.id, deadline) for machine in run.stage.doomed)
+        results = {machine.id: _result(site, machine.id, deadline) for machine in run.stage.doomed}
         seen = run.evidence()
         violations = check(seen)
+        violations += [
+            Violation("stalled", machine.id, "its run did not finish")
+            for machine in run.stage.doomed
+            if results[machine.id] == "unfinished"
+        ]
         if run.stalled_on:
             violations.append(Violation("stalled", "the run", run.stalled_on))
         logs = str(_keep(site, seed, seen, violations)) if violations else None
-        counts = dict(results.most_common()), count_faults(seen), count_exercised(seen)
+        counts = dict(Counter(results.values()).most_common()), count_faults(seen), count_exercised(seen)
         return Report(seed, seconds, len(run.stage.doomed), *counts, violations, logs)
 
 
@@ -68,8 +74,12 @@ def _keep(site: Site, seed: int, seen: Evidence, violations: list[Violation]) ->
         shutil.copy(worker.log, folder)
     (folder / "evidence.json").write_text(json.dumps(asdict(seen), default=str))
     instances = [each.subject for each in violations if each.subject.startswith("i-")]
-    for instance_id in list(dict.fromkeys(instances))[:MOST_HISTORIES_KEPT]:
-        for name in (f"terminate-{instance_id}", f"launch-{instance_id}"):
-            if site.describe(name):
-                (folder / f"{name}.json").write_text(site.history(name).to_json())
+    instances = list(dict.fromkeys(instances))[:MOST_HISTORIES_KEPT]
+    for name in (
+        slots_id(site),
+        *(f"{kind}-{each}" for each in instances for kind in ("terminate", "launch")),
+    ):
+        for number, run in enumerate(site.runs(name), 1):
+            history = site.run(site.client.get_workflow_handle(name, run_id=run.run_id).fetch_history())
+            (folder / f"{name}.{number}.json").write_text(history.to_json())
     return folder

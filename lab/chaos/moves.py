@@ -1,0 +1,63 @@
+"""The checker's rules for a roll: surges, the wait for capacity, and the hold after forced drains."""
+
+import math
+from collections.abc import Iterator
+
+from lab.chaos.evidence import SURGE_LABEL, TERMINATE_HOOK, Evidence, Machine, Violation, by
+from lab.chaos.scale import CAPACITY_WAIT, HOLD_AFTER_FORCED
+from lab.chaos.script import GUARDED, PATIENT
+
+# Faults that can cost a run its note that it forced a pod, or the slot workflow its count.
+LOSES_THE_COUNT = ("sig", "temporal-", "kubernetes-", "run-terminated", "slots-terminated")
+# A slot workflow that was terminated is started again within this time.
+SLOTS_RETURN = 10
+
+
+def check_moves(seen: Evidence) -> Iterator[Violation]:
+    yield from _surges(seen)
+    asked = {node: min(each.time for each in its) for node, its in seen.removals_by_node().items()}
+    for machine in seen.machines:
+        if machine.group == PATIENT and machine.doomed and machine.replacement:
+            due = min(machine.replacement.ready or math.inf, machine.doomed + CAPACITY_WAIT)
+            if asked.get(machine.node, math.inf) < due:
+                yield Violation("drained without capacity", machine.id, f"before {machine.replacement.id}")
+    for machine, resumed in due_holds(seen):
+        if asked.get(machine.node, math.inf) < resumed:
+            yield Violation("drained in a held group", machine.id, f"after {HOLD_AFTER_FORCED} forced drains")
+
+
+def due_holds(seen: Evidence) -> Iterator[tuple[Machine, float]]:
+    """The terminations that began while their group had to be held, each with the end of that hold."""
+    removals = seen.removals_by_node()
+    guarded = [machine for machine in seen.machines if machine.group == GUARDED]
+    counted = [
+        (forced, released)
+        for machine in guarded
+        if (forced := min((each.time for each in removals[machine.node] if each.overrode), default=None))
+        and (released := machine.answered(TERMINATE_HOOK))
+        and not seen.is_disturbed(LOSES_THE_COUNT, forced, released)
+    ]
+    for machine in guarded:
+        if not (doomed := machine.doomed):
+            continue
+        since = max((moment for moment in seen.resumes if moment < doomed), default=0)
+        until = min((moment for moment in seen.resumes if moment > doomed), default=math.inf)
+        before = [forced for forced, released in counted if since < forced and released < doomed]
+        if len(before) >= HOLD_AFTER_FORCED and not seen.is_disturbed(
+            ("slots-terminated",), min(before) - SLOTS_RETURN, until
+        ):
+            yield machine, until
+
+
+def _surges(seen: Evidence) -> Iterator[Violation]:
+    machines = {machine.node: machine for machine in seen.machines}
+    for app, pods in by(seen.pods, lambda pod: pod.labels.get("app", "")).items():
+        if not app.startswith(SURGE_LABEL):
+            continue
+        spans = [(p, p.ready, min(p.deleted or math.inf, p.stopped or math.inf)) for p in pods if p.ready]
+        for pod, _, lost in spans:
+            machine = machines[pod.node]
+            # A Spot deadline overrides a surge.
+            is_hurried = machine.reclaimed is not None and lost >= machine.last_moment
+            if lost < math.inf and not is_hurried and not any(a <= lost < b for _, a, b in spans):
+                yield Violation("no ready replica", machine.id, f"{pod.name} left before its replacement")
