@@ -48,6 +48,7 @@ def check(seen: Evidence) -> list[Violation]:
         *check_moves(seen),
         *(Violation("error logged", log, line) for log, line in seen.errors),
         *(Violation("worker failed", log, f"it exited with {code}") for log, code in seen.exits),
+        *(Violation("stalled", instance, "its run did not finish") for instance in seen.unfinished),
     ]
 
 

@@ -1,4 +1,4 @@
-"""All that the checker may know. Of the product's own account, only its errors and exit codes are here."""
+"""All that the checker may know. Of the product's own account, only its failures are here."""
 
 import math
 from collections import defaultdict
@@ -111,6 +111,7 @@ class Evidence:
     resumes: list[float] = field(default_factory=list)  # Of the group that forced drains put on hold.
     errors: list[tuple[str, str]] = field(default_factory=list)  # The log file's name, and the line.
     exits: list[tuple[str, int]] = field(default_factory=list)  # Unasked, or after SIGTERM but not with 0.
+    unfinished: list[str] = field(default_factory=list)  # Instances whose run was still open at the end.
 
     def removals_by_node(self) -> defaultdict[str, list[Removal]]:
         node_of = {pod.name: pod.node for pod in self.pods}

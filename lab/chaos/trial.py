@@ -40,12 +40,8 @@ def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say
         deadline = time.time() + LAST_STEPS
         results = {machine.id: _result(site, machine.id, deadline) for machine in run.stage.doomed}
         seen = run.evidence()
+        seen.unfinished = [instance for instance, result in results.items() if result == "unfinished"]
         violations = check(seen)
-        violations += [
-            Violation("stalled", machine.id, "its run did not finish")
-            for machine in run.stage.doomed
-            if results[machine.id] == "unfinished"
-        ]
         if run.stalled_on:
             violations.append(Violation("stalled", "the run", run.stalled_on))
         logs = str(_keep(site, seed, seen, violations)) if violations else None

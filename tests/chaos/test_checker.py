@@ -1,0 +1,191 @@
+"""The checker, on made-up evidence: a clean story, and that story with one thing wrong."""
+
+from dataclasses import replace
+
+import pytest
+
+from lab.aws import Action, Call
+from lab.aws.model import LAUNCHING, TERMINATING, Hook
+from lab.chaos.checker import COMPLETE, HEARTBEAT, check
+from lab.chaos.evidence import (
+    LAUNCH_HOOK,
+    PROMISES,
+    TERMINATE_HOOK,
+    Disturbance,
+    Evidence,
+    Machine,
+    Removal,
+)
+from lab.chaos.scale import CAPACITY_WAIT, GRACE, PATIENCE
+from lab.chaos.script import GUARDED, PATIENT
+from lab.kubelets import PodRecord
+
+RELEASED = 150
+
+
+def action(instance, name, started, ended):
+    hook = Hook(name, LAUNCHING if name == LAUNCH_HOOK else TERMINATING, 20, 2000, "ABANDON")
+    return Action(instance, "group", hook, f"{instance}/{name}", started, "", [], ended, "CONTINUE")
+
+
+def pod(name, node, deleted=None, app="app", ready=2):
+    ending = (
+        {"deleted": deleted, "sigterm": deleted, "stopped": deleted + 1, "grace": GRACE} if deleted else {}
+    )
+    return PodRecord("space", name, name, node, {"app": app}, created=1, ready=ready, **ending)
+
+
+def hook_call(verb, time, hook=TERMINATE_HOOK, result="CONTINUE", error=None):
+    params = {"InstanceId": "i-old", "LifecycleHookName": hook, "LifecycleActionResult": result}
+    return Call(time, "key", "autoscaling", verb, params, error)
+
+
+class Story:
+    """`i-old` is replaced by `i-new`. Later, two forced drains hold a group, and `i-held` waits for `resume`."""
+
+    def __init__(self):
+        self.launch = action("i-new", LAUNCH_HOOK, 100, 104)
+        self.hook = action("i-old", TERMINATE_HOOK, 100, RELEASED)
+        self.new = Machine("i-new", "new", PATIENT, [self.launch], ready=103)
+        self.old = Machine("i-old", "old", PATIENT, [self.hook], ready=1, doomed=100, replacement=self.new)
+        self.old.volumes, self.old.targets = {"data": 140}, [("arn", 80)]
+        self.web, self.stuck = pod("web", "old", 105), pod("stuck", "old", 105 + PATIENCE)
+        self.only = pod("only-1", "old", 108, app="only-replica")
+        self.surged = pod("only-2", "new", app="only-replica", ready=107)
+        targets = {"TargetGroupArn": "arn", "Targets": [{"Id": "i-old", "Port": 80}]}
+        self.deregistration = Call(104, "key", "elasticloadbalancing", "DeregisterTargets", targets)
+        self.completion = hook_call(COMPLETE, RELEASED)
+        self.seen = Evidence(
+            [self.old, self.new],
+            [self.web, self.stuck, self.only, self.surged],
+            calls=[hook_call(HEARTBEAT, 101), self.deregistration, self.completion],
+            resumes=[240],
+        )
+        for name, doomed, deleted in [("a", 200, 210), ("b", 200, 210), ("held", 230, 241)]:
+            hook = action(f"i-{name}", TERMINATE_HOOK, doomed, deleted + 5)
+            self.seen.machines.append(Machine(f"i-{name}", name, GUARDED, [hook], ready=1, doomed=doomed))
+            self.seen.pods.append(pod(name, name, deleted))
+        self.seen.removals = [
+            *(
+                Removal(time, name, False, 201)
+                for name, time in [("web", 105), ("only-1", 108), ("held", 241)]
+            ),
+            *(Removal(time, name, False, 429) for name, time in [("stuck", 105), ("a", 201), ("b", 201)]),
+            *(
+                Removal(time, name, True, 200)
+                for name, time in [("stuck", 105 + PATIENCE), ("a", 210), ("b", 210)]
+            ),
+        ]
+
+    def move_removal(self, name, time):
+        """Its last one."""
+        last = [removal for removal in self.seen.removals if removal.pod == name][-1]
+        self.seen.removals[self.seen.removals.index(last)] = replace(last, time=time)
+
+    def disturb(self, kind, began, ended):
+        self.seen.disturbances.append(Disturbance(kind, began, ended))
+
+    def repeat_completion(self, **how):
+        self.seen.calls.append(hook_call(COMPLETE, RELEASED + 1, **{"error": "ValidationError", **how}))
+
+    def reclaim_under_a_pod(self):
+        self.old.reclaimed = 130
+        self.seen.pods.append(replace(pod("late", "old"), killed=True, stopped=130))
+
+    def found(self):
+        return [(violation.kind, violation.subject) for violation in check(self.seen)]
+
+
+WRONGS = [
+    ("released while pods ran", "i-old", lambda s: setattr(s.web, "stopped", RELEASED + 1)),
+    ("released while pods ran", "i-old", lambda s: s.seen.pods.append(pod("missed", "old"))),
+    ("released while volumes were attached", "i-old", lambda s: s.old.volumes.update(data=RELEASED + 1)),
+    ("released while volumes were attached", "i-old", lambda s: s.old.volumes.update(data=None)),
+    ("released before targets had drained", "i-old", lambda s: s.old.targets.append(("arn", 443))),
+    (
+        "released before targets had drained",
+        "i-old",
+        lambda s: setattr(s.deregistration, "time", RELEASED - 1),
+    ),
+    (
+        "released before targets had drained",
+        "i-old",
+        lambda s: setattr(s.deregistration, "error", "Throttling"),
+    ),
+    ("reclaimed while pods ran", "i-old", Story.reclaim_under_a_pod),
+    ("abandoned without cause", "i-old", lambda s: setattr(s.hook, "outcome", "ABANDON")),
+    ("budget overridden early", "i-old", lambda s: s.move_removal("stuck", 107)),
+    ("budget overridden early", "i-old", lambda s: s.disturb("temporal-cut", 106, 111)),
+    ("pod got no SIGTERM", "i-old", lambda s: setattr(s.stuck, "sigterm", None)),
+    ("grace cut short", "i-old", lambda s: setattr(s.stuck, "grace", GRACE - 1)),
+    ("hook expired", "i-old", lambda s: setattr(s.hook, "outcome", "expired")),
+    ("hook expired", "i-new", lambda s: setattr(s.launch, "outcome", "expired")),
+    ("hook never completed", "i-old", lambda s: vars(s.hook).update(outcome=None, ended=None)),
+    ("hook completed twice", "i-old", Story.repeat_completion),
+    ("hook completed twice", "i-old", lambda s: (s.repeat_completion(), s.disturb("sigkill", 110, 110))),
+    (
+        "hook completed twice",
+        "i-old",
+        lambda s: (s.repeat_completion(result="ABANDON"), s.disturb("sigkill", RELEASED, RELEASED)),
+    ),
+    ("foreign hook touched", "i-old", lambda s: s.seen.calls.append(hook_call(HEARTBEAT, 101, "theirs"))),
+    ("foreign hook touched", "i-old", lambda s: s.seen.calls.append(hook_call(COMPLETE, 101, "theirs"))),
+    ("error logged", "worker-1.log", lambda s: s.seen.errors.append(("worker-1.log", "Traceback"))),
+    ("worker failed", "worker-1.log", lambda s: s.seen.exits.append(("worker-1.log", 1))),
+    ("stalled", "i-old", lambda s: s.seen.unfinished.append("i-old")),
+    ("launched before Ready", "i-new", lambda s: setattr(s.launch, "ended", 102)),
+    ("no ready replica", "i-old", lambda s: setattr(s.surged, "ready", 109)),
+    ("drained without capacity", "i-old", lambda s: s.move_removal("web", 102)),
+    ("drained in a held group", "i-held", lambda s: s.move_removal("held", 235)),
+]
+
+# What would be a violation, each with the one circumstance that makes it right.
+EXCUSES = {
+    "a reply was lost": lambda s: (s.repeat_completion(), setattr(s.completion, "fault", "lose_reply")),
+    "the worker died as it completed": lambda s: (
+        s.repeat_completion(),
+        s.disturb("sigkill", RELEASED, RELEASED),
+    ),
+    "a reclaim cuts patience short": lambda s: (
+        s.move_removal("stuck", 107),
+        setattr(s.old, "reclaimed", 120),
+    ),
+    "a reclaim cuts a surge short": lambda s: (
+        setattr(s.surged, "ready", 109),
+        setattr(s.old, "reclaimed", 120),
+    ),
+    "no API server before a reclaim": lambda s: (
+        s.reclaim_under_a_pod(),
+        s.disturb("kubernetes-cut", 120, 131),
+    ),
+    "the wait for capacity ran out": lambda s: (
+        setattr(s.old, "doomed", 102 - CAPACITY_WAIT),
+        s.move_removal("web", 102),
+    ),
+    "the hold went with the slot workflow": lambda s: (
+        s.move_removal("held", 235),
+        s.disturb("slots-terminated", 220, 220),
+    ),
+}
+
+
+def test_clean_evidence_passes():
+    assert Story().found() == []
+
+
+@pytest.mark.parametrize(("kind", "subject", "spoil"), WRONGS, ids=[wrong[0] for wrong in WRONGS])
+def test_one_wrong_thing_is_one_violation_that_names_its_subject(kind, subject, spoil):
+    story = Story()
+    spoil(story)
+    assert story.found() == [(kind, subject)]
+
+
+def test_every_kind_of_violation_is_shown_to_be_caught():
+    assert {kind for kind, *_ in WRONGS} == {kind for kinds in PROMISES.values() for kind in kinds}
+
+
+@pytest.mark.parametrize("excuse", EXCUSES)
+def test_what_the_promises_allow_is_no_violation(excuse):
+    story = Story()
+    EXCUSES[excuse](story)
+    assert story.found() == []

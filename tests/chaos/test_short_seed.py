@@ -1,0 +1,22 @@
+import json
+import subprocess
+import sys
+
+from lab.site.workers import PRODUCT_FOLDER
+
+# The rest would each add seconds of waiting, and have tests of their own under tests/faults.
+FAULTS = ("sigkill", "temporal-cut", "aws-losing-replies", "run-terminated", "run-wedged", "bad-roll")
+
+
+def test_a_short_seed_breaks_no_promise():
+    command = [sys.executable, "-m", "lab", "chaos", "--seed=4", "--terminations=12", "--takeovers=0"]
+    command += ["--output=json", *(f"--fault={kind}" for kind in FAULTS)]
+
+    done = subprocess.run(command, cwd=PRODUCT_FOLDER, stdout=subprocess.PIPE, text=True)
+
+    report = json.loads(done.stdout)
+    assert report["violations"] == [], f"The evidence is in {report['logs']}"
+    assert done.returncode == 0
+    assert report["terminations"] == report["exercised"]["launches"] == 12
+    assert {*FAULTS, "spot-notice-without-temporal"} <= report["faults"].keys()
+    assert report["exercised"]["pods evicted"] and report["exercised"]["budgets overridden"]
