@@ -47,7 +47,7 @@ def chaos(
 ) -> None:
     """Terminate instances under random faults, and exit 1 if a promise is broken.
 
-    Progress goes to standard error. Takeover times never change the exit code.
+    Progress goes to standard error. Ctrl-C judges what has happened so far. Takeover times never change the exit code.
     """
     try:
         script = write_script(seed, terminations, kinds or KINDS)
@@ -64,11 +64,11 @@ def chaos(
 
         report = hold_trial(lab, seed, script, at_once or min(30, max(6, terminations // 10)), say)
         try:
-            if takeovers:
+            if takeovers and not report.interrupted:
                 report.add_takeovers(time_takeovers(lab, seed, takeovers, say))
         finally:
             if output == "json":
                 click.echo(report.as_json())
             else:
                 show(Console(highlight=False), report)
-    sys.exit(1 if report.violations else 0)
+    sys.exit(1 if report.violations else 130 if report.interrupted else 0)

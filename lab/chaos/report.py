@@ -27,6 +27,7 @@ class Report:
     exercised: dict[str, int]
     violations: list[Violation]
     logs: str | None = None
+    interrupted: bool = False
     takeovers: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def as_json(self) -> str:
@@ -84,6 +85,8 @@ def show(console: Console, report: Report) -> None:
         for index, (name, count) in enumerate(counts.items()):
             table.add_row("" if index else title, name, str(count), end_section=index == len(counts) - 1)
     console.print(table)
+    if report.interrupted:
+        console.print("The run was interrupted. These figures cover only what had happened by then.")
     if report.takeovers:
         console.print(_takeovers(report))
     for promise, broken in by(report.violations, lambda violation: violation.promise).items():

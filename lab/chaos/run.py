@@ -27,6 +27,7 @@ class Stalled(Exception):
 class Run:
     def __init__(self, site: Site, at_once: int, say: Callable[[str], None]) -> None:
         self.stalled_on: str | None = None
+        self.interrupted = False
         self._site = site
         self._at_once = at_once
         self._say = say
@@ -47,6 +48,8 @@ class Run:
                 self._wait(lambda: not (self.stage.under_way() or self.stage.open_hooks()), "the last hooks")
             except Stalled as stalled:
                 self.stalled_on = str(stalled)
+            except KeyboardInterrupt:  # What has been seen so far is still worth judging.
+                self.interrupted = True
             finally:
                 self._faults.called_off.set()
 

@@ -14,7 +14,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from lab.chaos.checker import check
-from lab.chaos.evidence import Evidence, Violation
+from lab.chaos.evidence import TERMINATE_HOOK, Evidence, Violation
 from lab.chaos.operator import slots_id
 from lab.chaos.report import Report, count_exercised, count_faults
 from lab.chaos.run import Run
@@ -29,6 +29,8 @@ Say = Callable[[str], None]
 # Runs delete their Nodes after the last hook has been completed.
 LAST_STEPS = 30
 MOST_HISTORIES_KEPT = 20
+# Of an interrupted run, these say only that it was interrupted.
+NEED_THE_END = ("hook never completed", "stalled")
 
 
 def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say: Say) -> Report:
@@ -38,15 +40,16 @@ def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say
         run.play(script)
         seconds = round(time.time() - began, 1)
         deadline = time.time() + LAST_STEPS
-        results = {machine.id: _result(site, machine.id, deadline) for machine in run.stage.doomed}
+        ended = [m for m in run.stage.doomed if not run.interrupted or m.answered(TERMINATE_HOOK)]
+        results = {machine.id: _result(site, machine.id, deadline) for machine in ended}
         seen = run.evidence()
         seen.unfinished = [instance for instance, result in results.items() if result == "unfinished"]
-        violations = check(seen)
+        violations = [each for each in check(seen) if not (run.interrupted and each.kind in NEED_THE_END)]
         if run.stalled_on:
             violations.append(Violation("stalled", "the run", run.stalled_on))
         logs = str(_keep(site, seed, seen, violations)) if violations else None
         counts = dict(Counter(results.values()).most_common()), count_faults(seen), count_exercised(seen)
-        return Report(seed, seconds, len(run.stage.doomed), *counts, violations, logs)
+        return Report(seed, seconds, len(ended), *counts, violations, logs, run.interrupted)
 
 
 def time_takeovers(lab: Lab, seed: int, rounds: int, say: Say) -> dict[str, list[float]]:
