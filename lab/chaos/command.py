@@ -17,7 +17,7 @@ from lab.startup import binaries_option, running_lab
 @click.option(
     "--at-once",
     type=click.IntRange(min=1),
-    show_default="a tenth of them, from 6 to 30",
+    show_default="a tenth of them, from 6 to 20",
     help="Terminations under way at a time. The cluster is sized to suit.",
 )
 @click.option(
@@ -62,7 +62,7 @@ def chaos(
         from lab.chaos.report import show
         from lab.chaos.trial import hold_trial, time_takeovers
 
-        report = hold_trial(lab, seed, script, at_once or min(30, max(6, terminations // 10)), say)
+        report = hold_trial(lab, seed, script, at_once or min(20, max(6, terminations // 10)), say)
         try:
             if takeovers and not report.interrupted:
                 report.add_takeovers(time_takeovers(lab, seed, takeovers, say))

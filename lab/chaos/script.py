@@ -7,7 +7,7 @@ instance or group go on beside the others.
 
 import math
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from lab.chaos.scale import HOLD_AFTER_FORCED, HOOK_TIMEOUT, LONGEST_TEMPORAL_OUTAGE, PATIENCE
@@ -35,17 +35,24 @@ DURATIONS: dict[str, tuple[float, float]] = {
 KINDS = tuple(DURATIONS)
 LONG_OUTAGES = ("temporal-cut", "temporal-hung", "kubernetes-cut", "kubernetes-hung")
 NEED_AN_OPERATOR = ("run-wedged", "bad-roll")
-# Terminations for each fault of a kind. The more work a kind stops, the less often it comes.
+# Terminations for each fault of a kind. The more work a kind stops, the less often it comes. The two forms of
+# a long outage take turns, and the seed says which is first.
 SPACING = {
-    **dict.fromkeys(KINDS, 100),
-    **{kind: 250 for kind in KINDS if kind.startswith("aws-")},
-    **dict.fromkeys(LONG_OUTAGES, 500),
-    "sigstop": 170,
+    **{kind: 100 for kind in KINDS if kind not in LONG_OUTAGES},
+    **{kind: 200 for kind in KINDS if kind.startswith("aws-")},
+    "sigstop": 125,
     "spot-notice": 50,
+    "temporal-": 400,
+    "kubernetes-": 200,
 }
 
-# The groups: behind a load balancer, with another team's hook, with capacityWait, and losing its messages.
-BALANCED, SHARED, PATIENT, UNANNOUNCED = GROUPS = ("balanced", "shared", "patient", "unannounced")
+PLAIN = "plain"
+BALANCED = "balanced"  # Behind a load balancer.
+SHARED = "shared"  # With another team's hook.
+PATIENT = "patient"  # With capacityWait.
+UNANNOUNCED = "unannounced"  # It loses messages.
+# Each group's share of the terminations. The plain ones cost the least, and so make a long run affordable.
+GROUPS = {PLAIN: 0.5, BALANCED: 0.15, SHARED: 0.1, PATIENT: 0.15, UNANNOUNCED: 0.1}
 GUARDED = "guarded"  # It has holdAfterForced, and only a bad roll touches it.
 
 
@@ -81,12 +88,7 @@ class TooFewTerminations(ValueError):
 
 def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -> list[Episode]:
     dice = random.Random(seed)
-    episodes = [
-        _episode(dice, kind)
-        for kind in KINDS
-        if kind in kinds
-        for _ in range(math.ceil(terminations / SPACING[kind]))
-    ]
+    episodes = [_episode(dice, kind) for kind in _choose_faults(seed, terminations, kinds)]
     dice.shuffle(episodes)
     if outage := next((each for each in episodes if each.fault.kind.startswith("temporal")), None):
         # The reclaim comes before Temporal is back, so only the lifeline can have drained the node.
@@ -101,6 +103,13 @@ def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -
     for _ in range(terminations - needed):
         dice.choices(episodes, room)[0].before.insert(0, _termination(dice))
     return episodes
+
+
+def _choose_faults(seed: int, terminations: int, kinds: Collection[str]) -> Iterator[str]:
+    for forms, spacing in SPACING.items():
+        allowed = [kind for kind in KINDS if kind.startswith(forms) and kind in kinds]
+        for turn in range(math.ceil(terminations / spacing) if allowed else 0):
+            yield allowed[(seed + turn) % len(allowed)]
 
 
 def _episode(dice: random.Random, kind: str) -> Episode:
@@ -121,13 +130,14 @@ def _episode(dice: random.Random, kind: str) -> Episode:
 
 
 def _termination(dice: random.Random, spot: bool = False, announced: bool = False) -> Termination:
-    group = dice.choice([BALANCED, SHARED, PATIENT] if spot or announced else GROUPS)
+    names = [name for name in GROUPS if name != UNANNOUNCED or not (spot or announced)]
+    [group] = dice.choices(names, [GROUPS[name] for name in names])
     return Termination(
         group,
         pick=dice.random(),
-        copies=dice.choice([0, 0, 1] if group == UNANNOUNCED else [1, 1, 2, 3]),
+        copies=dice.choice([0, 0, 1] if group == UNANNOUNCED else [1] * 8 + [2, 3]),
         spot=spot,
-        stuck_pod=dice.random() < (0.5 if spot else 0.06),
-        volume_lingers=dice.uniform(1, 4) if dice.random() < 0.2 else None,
-        only_replica=dice.random() < 0.15,
+        stuck_pod=dice.random() < (0.5 if spot else 0.04),
+        volume_lingers=dice.uniform(1, 4) if dice.random() < 0.1 else None,
+        only_replica=dice.random() < 0.1,
     )

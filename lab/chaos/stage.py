@@ -12,7 +12,7 @@ from functools import partial
 from lab.aws import Group, Instance
 from lab.chaos import scale
 from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, TERMINATE_HOOK, Machine
-from lab.chaos.script import BALANCED, GROUPS, GUARDED, PATIENT, SHARED, UNANNOUNCED, Termination
+from lab.chaos.script import BALANCED, GROUPS, GUARDED, PATIENT, PLAIN, SHARED, UNANNOUNCED, Termination
 from lab.kubelets import PodRecord
 from lab.site import Site
 
@@ -36,10 +36,10 @@ class Stage:
         self._site = site
         self._chores: list[Chore] = []
         self._target_group = site.cloud.create_target_group(site.name, delay=scale.DEREGISTRATION_DELAY)
-        size = math.ceil(at_once / 3) + RESERVE + 1
-        self.groups = {name: self._build_group(name, size) for name in GROUPS}
-        for group in self.groups.values():
-            self._deploy(group, size)
+        sizes = {name: math.ceil(at_once * share) + RESERVE + 1 for name, share in GROUPS.items()}
+        self.groups = {name: self._build_group(name, size) for name, size in sizes.items()}
+        for name, size in sizes.items():
+            self._deploy(self.groups[name], size)
         self.groups[GUARDED] = self._build_group(GUARDED, RESERVE + scale.HOLD_AFTER_FORCED)
         site.budget("stuck", min_available=1_000_000)
         site.cloud.route_events(site.queue)
@@ -98,8 +98,10 @@ class Stage:
         timeout = scale.UNANNOUNCED_HOOK_TIMEOUT if name == UNANNOUNCED else scale.HOOK_TIMEOUT
         group = site.group(size, hook=False, name=name)
         hook = partial(site.cloud.put_hook, name, target=site.queue.arn, global_timeout=scale.GLOBAL_TIMEOUT)
-        hook(TERMINATE_HOOK, heartbeat_timeout=timeout)
-        hook(LAUNCH_HOOK, transition="launch", heartbeat_timeout=scale.HOOK_TIMEOUT)
+        # EventBridge brings every hook, so one that also targets the queue comes twice.
+        hook(TERMINATE_HOOK, heartbeat_timeout=timeout, target=None if name == PLAIN else site.queue.arn)
+        if name in (BALANCED, PATIENT, GUARDED):
+            hook(LAUNCH_HOOK, transition="launch", heartbeat_timeout=scale.HOOK_TIMEOUT)
         if name == SHARED:  # Its owner never answers, and EventBridge brings it to our queue.
             hook(
                 "another-team", target=None, heartbeat_timeout=FOREIGN_HOOK_TIMEOUT, default_result="CONTINUE"
@@ -115,8 +117,9 @@ class Stage:
         deploy = partial(site.deployment, group=group, grace=scale.GRACE)
         deploy(f"web-{name}", size, start=0.5, stop=0.5)
         site.budget(f"web-{name}", max_unavailable="25%")
-        deploy(f"slow-{name}", size // 2, stop=3)
-        deploy(f"{SURGE_LABEL}-{name}", 1, start=1, annotations={"lifecycle-manager/surge": "true"})
+        deploy(f"slow-{name}", size // 3, stop=3)
+        if name != PLAIN:
+            deploy(f"{SURGE_LABEL}-{name}", 1, start=1, annotations={"lifecycle-manager/surge": "true"})
 
     def _note(self, instance: Instance) -> Machine:
         node = self._site.node_name(instance)

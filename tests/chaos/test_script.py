@@ -12,11 +12,12 @@ def test_a_seed_always_means_the_same_script_and_another_seed_another():
 
 @pytest.mark.parametrize("terminations", [30, 400, 1000])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_script_has_every_fault_and_a_reclaim_while_temporal_is_away(seed, terminations):
+def test_two_seeds_have_every_fault_and_each_has_a_reclaim_while_temporal_is_away(seed, terminations):
     script = write_script(seed, terminations)
 
     assert sum(len(episode.before + episode.during) for episode in script) == terminations
-    assert {episode.fault.kind for episode in script} == set(KINDS)
+    # A short run has one form of each long outage, and the next seed has the other.
+    assert {episode.fault.kind for episode in script + write_script(seed + 1, terminations)} == set(KINDS)
     assert any(
         episode.fault.kind.startswith("temporal-") and episode.fault.seconds > SPOT_WARNING and plan.spot
         for episode in script
