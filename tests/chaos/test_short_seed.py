@@ -9,7 +9,7 @@ FAULTS = ("sigkill", "temporal-cut", "aws-losing-replies", "run-terminated", "ru
 
 
 def test_a_short_seed_breaks_no_promise():
-    command = [sys.executable, "-m", "lab", "chaos", "--seed=4", "--terminations=12", "--takeovers=0"]
+    command = [sys.executable, "-m", "lab", "chaos", "--seed=19", "--terminations=12", "--takeovers=0"]
     command += ["--output=json", *(f"--fault={kind}" for kind in FAULTS)]
 
     done = subprocess.run(command, cwd=PRODUCT_FOLDER, stdout=subprocess.PIPE, text=True)
