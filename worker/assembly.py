@@ -10,16 +10,20 @@ from activities.aws.hooks import Hooks
 from activities.aws.instances import Instances
 from activities.aws.queue import Queue
 from activities.aws.routes import Routes
+from activities.capacity import Capacity
 from activities.errors import Misconfigured
+from activities.forecast.forecaster import Sources
 from activities.gatekeeper import Gatekeeper
 from activities.gates import check_url
 from activities.hooks.sync import HookSyncActivities
 from activities.instance import InstanceActivities
+from activities.kube.api import KubeApi
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
 from activities.kube.events import Events
 from activities.lookup import LookupActivities
 from activities.ownership import Identifier, Scope
+from activities.policy import apply_rules
 from activities.reports import ReportActivities
 from activities.services import Services
 from activities.slots import SlotActivities
@@ -42,21 +46,45 @@ def check_secrets(settings: Settings) -> None:
         raise Misconfigured(f"--webhook-url: {error}") from None
 
 
-def build_services(
-    settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, temporal: Temporal
-) -> Services:
-    hooks, instances = Hooks(aws), Instances(aws)
+async def open_cluster(settings: Settings, kind: type[KubeApi] = KubeApi) -> Cluster:
+    policies = (settings, *(apply_rules(settings, [rule]) for rule in settings.groups))
+    return Cluster(await kind.load(settings.local_mode), with_surge=any(p.with_surge for p in policies))
+
+
+def _build_identifier(
+    settings: Settings, queue: Queue, cluster: Cluster, hooks: Hooks, instances: Instances
+) -> Identifier:
     scope = Scope(
         cluster_name=settings.cluster_name, hook_names=settings.hook_name, managed_tag=settings.managed_tag
     )
-    identifier = Identifier(
-        scope, queue, cluster, hooks, instances, settings, settings.groups, settings.gates
-    )
+    return Identifier(scope, queue, cluster, hooks, instances, settings, settings.groups, settings.gates)
+
+
+def build_uptime(settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, temporal: Temporal) -> Uptime:
     probes = {
         "Kubernetes": cluster.probe,
         "Temporal": temporal.probe,
         "AWS": lambda: aws.call("sqs", "get_queue_url", QueueName=queue.name),
     }
+    return Uptime(probes, frozen_after=settings.takeover_time)
+
+
+def build_sources(settings: Settings, aws: Aws, queue: Queue, cluster: Cluster) -> Sources:
+    hooks, instances = Hooks(aws), Instances(aws)
+    return Sources(
+        cluster=cluster,
+        hooks=hooks,
+        identifier=_build_identifier(settings, queue, cluster, hooks, instances),
+        balancers=Balancers(aws, settings.balancer_api_rate),
+        capacity=Capacity(cluster, Groups(aws), instances),
+    )
+
+
+def build_services(
+    settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, temporal: Temporal
+) -> Services:
+    hooks, instances = Hooks(aws), Instances(aws)
+    identifier = _build_identifier(settings, queue, cluster, hooks, instances)
     return Services(
         aws=aws,
         queue=queue,
@@ -71,7 +99,7 @@ def build_services(
         identifier=identifier,
         gatekeeper=Gatekeeper(aws, settings.all_gates),
         webhook=Webhook(settings.webhook_url, settings.webhook_format, settings.cluster_name),
-        uptime=Uptime(probes, frozen_after=settings.takeover_time),
+        uptime=build_uptime(settings, aws, queue, cluster, temporal),
         runs=temporal,
     )
 

@@ -1,7 +1,7 @@
 """What a deployment keeps in its Temporal namespace. Every replica sees to it, so there is no set-up step."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 
@@ -27,13 +27,15 @@ UPKEEP_INTERVAL = 5.0
 NAMESPACE_ATTEMPTS = 5
 
 
-async def enter_namespace(connector: Connector, names: Names, runtime: Runtime) -> Client:
-    """Wait for Temporal, however long it takes, and check that our workflow ids are ours alone."""
+async def enter_namespace(
+    connector: Connector, runtime: Runtime, check: Callable[[Client], Awaitable[None]]
+) -> Client:
+    """Wait for Temporal, however long it takes, and check that we may work in the namespace."""
     said, missing = "", 0
     while True:
         try:
             client = await connector.connect(runtime)
-            await _check_sharing(client, names)
+            await check(client)
             return client
         except (Unavailable, RPCError) as error:
             missing += isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
@@ -46,7 +48,8 @@ async def enter_namespace(connector: Connector, names: Names, runtime: Runtime) 
             await asyncio.sleep(1)
 
 
-async def _check_sharing(client: Client, names: Names) -> None:
+async def check_sharing(client: Client, names: Names) -> None:
+    """Our workflow ids must be ours alone."""
     query = f"WorkflowType = '{SLOTS}' AND ExecutionStatus = 'Running'"
     async for other in client.list_workflows(query, rpc_timeout=timedelta(seconds=CALL_TIMEOUT)):
         cluster = await other.memo_value("cluster", "")
@@ -60,6 +63,7 @@ async def _check_sharing(client: Client, names: Names) -> None:
 async def keep_up(temporal: Temporal, schedules: Mapping[str, float]) -> None:
     """`schedules` gives the interval of each scheduled workflow, or 0 if it is turned off."""
     names, takeover, set_up = temporal.names, temporal.takeover_time, False
+    await temporal.connected()
     while True:
         with suppress(Unavailable):
             # Only at start, or when Temporal has lost its data: replicas that disagree in a rollout must not

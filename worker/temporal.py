@@ -86,6 +86,9 @@ class Temporal:
     def use(self, client: Client) -> None:
         self._client.set_result(client)
 
+    async def connected(self) -> None:
+        await asyncio.shield(self._client)
+
     @asynccontextmanager
     async def calling(self, timeout: float = CALL_TIMEOUT) -> AsyncIterator[Client]:
         try:

@@ -1,25 +1,34 @@
 """Decides whether an event from the whole account concerns us, and passes it to the right workflow."""
 
+from typing import Protocol
+
+from activities.kube.cluster import Cluster
 from activities.notices import Cause, Notice
+from activities.ownership import Identifier
 from activities.services import Services
 from worker.lifeline import Lifeline
 from worker.temporal import Temporal
 
 
+class Recipient(Protocol):
+    def watches(self, instance_id: str) -> bool: ...
+    async def deliver(self, notice: Notice) -> None: ...
+
+
 class Triage:
-    def __init__(self, services: Services, temporal: Temporal, lifeline: Lifeline) -> None:
-        self._services = services
-        self._temporal = temporal
-        self._lifeline = lifeline
+    def __init__(self, cluster: Cluster, identifier: Identifier, recipient: Recipient) -> None:
+        self._cluster = cluster
+        self._identifier = identifier
+        self._recipient = recipient
 
     async def concerns_us(self, notice: Notice) -> bool:
         """Another cluster's event costs one look in memory. The run checks the rest."""
-        cluster, identifier = self._services.cluster, self._services.identifier
+        cluster, identifier = self._cluster, self._identifier
         if notice.hook:
             return await identifier.claims_hook(notice.hook.group, notice.hook.name)
         if notice.cause == Cause.REBALANCE and not identifier.drains_on_rebalance:
             return False
-        if notice.cause == Cause.DOWN and self._lifeline.watches(notice.instance_id):
+        if notice.cause == Cause.DOWN and self._recipient.watches(notice.instance_id):
             return True
         if not cluster.nodes.loaded:
             await cluster.nodes.ready()
@@ -33,6 +42,21 @@ class Triage:
                 (await identifier.identify(notice.instance_id, [notice])).policy.rebalance_drain
             )
         return True
+
+    async def deliver(self, notice: Notice) -> None:
+        await self._recipient.deliver(notice)
+
+
+class Dispatcher:
+    """The recipient in a real deployment."""
+
+    def __init__(self, services: Services, temporal: Temporal, lifeline: Lifeline) -> None:
+        self._services = services
+        self._temporal = temporal
+        self._lifeline = lifeline
+
+    def watches(self, instance_id: str) -> bool:
+        return self._lifeline.watches(instance_id)
 
     async def deliver(self, notice: Notice) -> None:
         if notice.cause == Cause.DOWN:

@@ -1,0 +1,1 @@
+"""Predicts a drain with the drain's own decisions, and changes nothing."""

@@ -1,0 +1,165 @@
+"""Follows the steps of a termination for some instances that go together, and reports what each would do."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from activities.aws.balancers import Balancers
+from activities.aws.deregistration import Deregistration, is_last_healthy
+from activities.aws.hooks import HookDefinition, Hooks
+from activities.capacity import Capacity
+from activities.errors import Unavailable
+from activities.forecast.evictions import Evictions
+from activities.forecast.holds import forecast_hold
+from activities.forecast.rehearsal import Rehearsal
+from activities.forecast.report import BalancerForecast, Ending, Forecast, NodeForecast, PodForecast
+from activities.forecast.survey import Survey
+from activities.forecast.workloads import find_outages, workload_of
+from activities.kube.cluster import Cluster
+from activities.kube.nodes import NodeRef
+from activities.kube.plan import Situation
+from activities.notices import Cause, Notice
+from activities.ownership import Identifier, Identity
+from activities.progress import Limits, Spent, Stopwatch
+from activities.slots import SlotsState
+
+
+@dataclass(frozen=True)
+class Sources:
+    cluster: Cluster
+    hooks: Hooks
+    identifier: Identifier
+    balancers: Balancers
+    capacity: Capacity
+
+
+async def forecast(sources: Sources, notices: Sequence[Notice], slots: SlotsState | None) -> Forecast:
+    """One notice for each instance, all of one group."""
+    await sources.cluster.nodes.ready()
+    identities = await asyncio.gather(*(sources.identifier.identify(n.instance_id, [n]) for n in notices))
+    return await _Forecaster(sources, list(zip(notices, identities, strict=True))).run(slots)
+
+
+class _Forecaster:
+    def __init__(self, sources: Sources, subjects: Sequence[tuple[Notice, Identity]]) -> None:
+        self._sources = sources
+        self._subjects = subjects
+        self._began = time.time()
+        self._leaving = {notice.instance_id for notice, _ in subjects}
+        self._survey = Survey(sources.cluster, [node.name for _, i in subjects if (node := _drained_node(i))])
+        self._notes = self._survey.notes
+
+    async def run(self, slots: SlotsState | None) -> Forecast:
+        cluster, survey = self._sources.cluster, self._survey
+        evictions = await survey.read()
+        nodes = [await self._terminate(notice, identity, evictions) for notice, identity in self._subjects]
+        doomed = {node.name for node in cluster.nodes.all() if cluster.is_doomed(node.instance_id)}
+        return Forecast(
+            time=self._began,
+            nodes=tuple(nodes),
+            surges=tuple(survey.surges.values()),
+            outages=find_outages(survey.pods, [pod for node in nodes for pod in node.pods], doomed),
+            hold=forecast_hold(slots, nodes, self._subjects[0][1].policy.hold_after_forced),
+            notes=tuple(dict.fromkeys(self._notes)),
+        )
+
+    async def _terminate(self, notice: Notice, identity: Identity, evictions: Evictions) -> NodeForecast:
+        policy, node = identity.policy, _drained_node(identity)
+        bare = NodeForecast(
+            instance_id=notice.instance_id,
+            node=identity.node and identity.node.name,
+            group=identity.group,
+            result="no node" if identity.ours else "not ours",
+        )
+        if not identity.ours:
+            return bare
+        ceiling = await self._ceiling(notice)
+        gates = [gate for gate in identity.gates if notice.dooms and gate.when.endswith("-drain")]
+        found: dict[str, object] = {
+            "gates": tuple(sorted(gates, key=lambda gate: gate.when != "before-drain")),
+            "deadline": ceiling if ceiling < math.inf else None,
+        }
+        if node:
+            urgent = ceiling - self._began <= policy.ceiling_lead
+            found |= await self._drain(notice, identity, node, ceiling, evictions)
+            if policy.patience and policy.capacity_wait and identity.group and not urgent:
+                awaited = await self._sources.capacity.awaited(
+                    identity.group, policy, self._began, self._leaving if notice.dooms else ()
+                )
+                found |= {"awaited_capacity": awaited, "capacity_wait": policy.capacity_wait}
+            if policy.with_deregister:
+                found["balancers"] = await self._balancers(notice.instance_id, identity, urgent=urgent)
+        return bare.model_copy(update=found)
+
+    async def _ceiling(self, notice: Notice) -> float:
+        if notice.hook:
+            definition = await self._sources.hooks.definition(notice.hook) or HookDefinition()
+            return definition.ceiling(notice.time, self._began)
+        return notice.deadline if notice.deadline and notice.dooms else math.inf
+
+    async def _drain(
+        self, notice: Notice, identity: Identity, node: NodeRef, ceiling: float, evictions: Evictions
+    ) -> dict[str, object]:
+        policy, pods = identity.policy, self._survey.pods_on(node.name)
+        if not policy.patience:
+            left = [
+                PodForecast(name=p.full_name, workload=workload_of(p), outcome="not drained") for p in pods
+            ]
+            return {"result": "skipped", "pods": tuple(left)}
+        start = Situation(
+            pods=pods,
+            surging=await self._survey.surging(pods, policy),
+            evict_last=policy.evict_last,
+            max_grace=policy.max_termination_grace_period,
+            patience_left=policy.patience,
+            work_left=policy.max_time_to_process,
+            ceiling_left=ceiling - self._began,
+            may_delete=notice.cause != Cause.REBALANCE,
+        )
+        dead_kubelet_wait = math.inf
+        if self._sources.cluster.kubelet_is_dead(node):
+            dead_kubelet_wait = policy.drain_retries * policy.drain_timeout_unknown
+            self._notes.append(f"The kubelet of {node.name} is dead, so no pod will be seen to stop.")
+        rehearsal = Rehearsal(start, evictions, dead_kubelet_wait)
+        result: Ending = rehearsal.play()
+        ended = rehearsal.patience_ended_after
+        return {
+            "result": result,
+            "pods": tuple(rehearsal.pods),
+            "patience": policy.patience,
+            "patience_ends": ended and self._began + ended,
+        }
+
+    async def _balancers(
+        self, instance_id: str, identity: Identity, *, urgent: bool
+    ) -> tuple[BalancerForecast, ...] | None:
+        policy, balancers, found = identity.policy, self._sources.balancers, []
+
+        def is_doomed(other: str) -> bool:
+            return other in self._leaving or self._sources.cluster.is_doomed(other)
+
+        unused = Stopwatch(Limits(patience=0, dead_kubelet=0, work=0), Spent(), time.time)
+        try:
+            for balancer in await Deregistration(balancers, instance_id, unused).discover(
+                policy, self._began
+            ):
+                last = is_last_healthy(instance_id, await balancers.targets(balancer, self._began), is_doomed)
+                found.append(
+                    BalancerForecast(
+                        name=balancer.name,
+                        kind=balancer.kind,
+                        last_healthy=last,
+                        spared_for=min(policy.last_target_wait, policy.spare_time) * (last and not urgent),
+                        draining_time=await balancers.draining_time(balancer),
+                    )
+                )
+        except Unavailable as error:
+            self._notes.append(f"Load balancers could not be read ({error}).")
+            return None
+        return tuple(found)
+
+
+def _drained_node(identity: Identity) -> NodeRef | None:
+    return identity.node if identity.ours and not identity.is_down else None

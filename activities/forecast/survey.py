@@ -1,0 +1,88 @@
+"""Reads from Kubernetes what a rehearsal needs: the pods, their siblings, their budgets and their surges."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from activities.errors import Denied, Unavailable
+from activities.forecast.evictions import Account, Evictions, parse_account
+from activities.forecast.readonly import RehearsingKubeApi
+from activities.forecast.report import SurgeForecast
+from activities.kube.api import Json
+from activities.kube.cluster import Cluster
+from activities.kube.eviction import Refusal, Removal, Why, remove
+from activities.kube.pods import Pod, parse_pod
+from activities.kube.surge import Surge
+from activities.policy import Policy
+
+AT_ONCE = 8
+
+
+class Survey:
+    def __init__(self, cluster: Cluster, leaving: Collection[str]) -> None:
+        self.pods: list[Pod] = []  # All those of the namespaces concerned.
+        self.surges: dict[str, SurgeForecast] = {}
+        self.notes: list[str] = []
+        self._cluster = cluster
+        self._leaving = leaving
+        self._reads_budgets = True
+        self._turns = asyncio.Semaphore(AT_ONCE)
+
+    async def read(self) -> Evictions:
+        on_nodes = await self._list([("/api/v1/pods", f"spec.nodeName={node}") for node in self._leaving])
+        spaces = sorted({pod.namespace for pod in map(parse_pod, on_nodes) if pod.must_leave})
+        bodies = await self._list([(f"/api/v1/namespaces/{space}/pods", "") for space in spaces])
+        self.pods = sorted(map(parse_pod, bodies), key=lambda pod: pod.full_name)
+        pending = {body["metadata"]["uid"] for body in bodies if body["status"].get("phase") == "Pending"}
+        return Evictions(await self._accounts(spaces), pending, await self._denials())
+
+    def pods_on(self, node: str) -> tuple[Pod, ...]:
+        return tuple(pod for pod in self.pods if pod.node == node and pod.must_leave)
+
+    async def surging(self, pods: Sequence[Pod], policy: Policy) -> dict[str, str]:
+        if policy.with_surge:
+            for mirror in (self._cluster.budgets, self._cluster.deployments):
+                with suppress(Unavailable):  # The surge goes on without a denied one, and raises otherwise.
+                    await mirror.ready()
+            if self._cluster.deployments.denied:
+                self.notes.append(f"Surges are left out ({self._cluster.deployments.problem}).")
+        surge, staying = Surge(self._cluster, policy, self._leaving), [p for p in pods if not p.terminating]
+        for pod in staying:
+            if verdict := await surge.judge(pod):
+                name = verdict.deployment.full_name
+                self.surges[name] = SurgeForecast(deployment=name, obstacle=verdict.obstacle)
+        return await surge.awaited(staying, out_of_time=policy.surge_timeout <= 0)
+
+    async def _accounts(self, spaces: Sequence[str]) -> list[Account]:
+        paths = [(f"/apis/policy/v1/namespaces/{space}/poddisruptionbudgets", "") for space in spaces]
+        try:
+            return [parse_account(body) for body in await self._list(paths)]
+        except Denied as denied:
+            self._reads_budgets = False
+            self.notes.append(f"Budgets could not be read, so more may block than is shown ({denied}).")
+            return []
+
+    async def _denials(self) -> dict[str, Refusal]:
+        """What only the API server knows: the verdicts of admission webhooks and policies."""
+        if not isinstance(self._cluster.api, RehearsingKubeApi):
+            return {}
+
+        async def ask(pod: Pod) -> Refusal | None:
+            async with self._turns:
+                return await remove(self._cluster, Removal(pod=pod))
+
+        pods = [pod for node in self._leaving for pod in self.pods_on(node) if not pod.terminating]
+        answers = zip(pods, await asyncio.gather(*map(ask, pods)), strict=True)
+        refusals = {pod.uid: refusal for pod, refusal in answers if refusal}
+        if failed := [refusal.message for refusal in refusals.values() if refusal.why == Why.ERROR]:
+            self.notes.append(f"The dry run of {len(failed)} of {len(pods)} evictions failed ({failed[0]}).")
+        heeded = (Why.RULE,) if self._reads_budgets else (Why.RULE, Why.BUDGET)
+        return {uid: refusal for uid, refusal in refusals.items() if refusal.why in heeded}
+
+    async def _list(self, listings: Sequence[tuple[str, str]]) -> list[Json]:
+        async def read(path: str, selector: str) -> list[Json]:
+            async with self._turns:
+                pages = self._cluster.api.pages(path, fieldSelector=selector)
+                return [item async for page in pages for item in page["items"]]
+
+        return [item for items in await asyncio.gather(*(read(*each) for each in listings)) for item in items]

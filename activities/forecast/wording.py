@@ -1,0 +1,88 @@
+"""A forecast in plain words, for the terminal and the Temporal UI alike. Each escapes them in its own way."""
+
+from collections.abc import Iterator
+
+from activities.forecast.report import BalancerForecast, Forecast, NodeForecast, PodForecast
+from activities.gates import GateStep
+from activities.values import spell_duration, spell_time
+
+Line = tuple[str, str]  # A topic, and a sentence on it.
+
+_ENDINGS = {
+    "drained": "would be drained",
+    "forced": "would be drained, with pods deleted against their budgets",
+    "timed out": "would run out of time with pods left on it",
+    "blocked": "would stay blocked until someone acts",
+    "skipped": "would be released with no drain, as --drain-timeout or --drain-retries is 0",
+    "no node": "has no running Node, and would be released with no drain",
+    "not ours": "is not ours, and would be left alone",
+}
+_HOLDS = {
+    "held": "the group is held, so no drain starts until `resume` or AWS's deadline",
+    "would be held": "the group would be held afterwards",
+    "not held": "the group is not held",
+    "unknown": "whether the group is held is unknown",
+}
+
+
+def headline(node: NodeForecast) -> str:
+    subject = f"Node {node.node} ({node.instance_id})" if node.node else f"Instance {node.instance_id}"
+    return f"{subject} {_ENDINGS[node.result]}."
+
+
+def describe_outcome(pod: PodForecast) -> str:
+    if not pod.after:
+        return pod.outcome
+    return f"{pod.outcome} {'for up to' if pod.outcome == 'awaited' else 'after'} {spell_duration(pod.after)}"
+
+
+def describe_gate(gate: GateStep) -> Line:
+    return (
+        "Gate",
+        f"{gate.name}, {gate.when}, for up to {spell_duration(gate.timeout)}; on failure, {gate.on_failure}",
+    )
+
+
+def node_lines(node: NodeForecast) -> Iterator[Line]:
+    """In the order of the steps."""
+    if node.awaited_capacity:
+        wait = spell_duration(node.capacity_wait)
+        yield "Capacity", f"waits up to {wait} for {node.awaited_capacity} more Ready in the group"
+    elif node.capacity_wait:
+        yield "Capacity", "no wait, as no replacement is missing"
+    yield from (describe_gate(gate) for gate in node.gates if gate.when == "before-drain")
+    yield from (("Balancer", _describe_balancer(balancer)) for balancer in node.balancers or ())
+    if node.patience_ends:
+        ends = spell_time(node.patience_ends)
+        yield "Patience", f"{spell_duration(node.patience)}, ending at {ends} if the drain began now"
+    elif node.patience:
+        yield "Patience", f"{spell_duration(node.patience)}, which would not run out"
+    yield from (describe_gate(gate) for gate in node.gates if gate.when == "after-drain")
+    if node.deadline:
+        yield "Deadline", f"AWS would wait until {spell_time(node.deadline)}"
+
+
+def overall_lines(forecast: Forecast) -> Iterator[Line]:
+    for outage in forecast.outages:
+        loss = "its only ready replica" if outage.replicas == 1 else f"all {outage.replicas} ready replicas"
+        fate = f"loses {loss}" if outage.replaced else "has no controller, so nothing replaces it"
+        yield "Outage", f"{outage.workload} {fate}"
+    for surge in forecast.surges:
+        fate = (
+            f"cannot surge: {surge.obstacle}" if surge.obstacle else "is restarted, to start new pods first"
+        )
+        yield "Surge", f"Deployment {surge.deployment} {fate}"
+    hold = forecast.hold
+    yield "Hold", _HOLDS[hold.state] + (f" ({hold.reason})" if hold.reason else "")
+    yield from (("Note", note) for note in forecast.notes)
+
+
+def _describe_balancer(balancer: BalancerForecast) -> str:
+    text = f"leaves {balancer.kind} {balancer.name}"
+    if balancer.draining_time:
+        text += f", which drains for {spell_duration(balancer.draining_time)}"
+    if balancer.last_healthy:
+        text += "; no other healthy target would stay"
+    if balancer.spared_for:
+        text += f", so it first waits up to {spell_duration(balancer.spared_for)} for one"
+    return text
