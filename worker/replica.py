@@ -33,6 +33,10 @@ class Replica:
         self._runner: Runner | None = None
         self._working: asyncio.Task[None] | None = None
 
+    @property
+    def has_worked(self) -> bool:
+        return self._runner is not None
+
     async def open(self, aws: Aws) -> Queue:
         """Start answering probes, and wait for the queue."""
         await self._health.listen(self._settings.listen)

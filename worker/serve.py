@@ -7,6 +7,7 @@ import sys
 
 import structlog
 
+from activities.errors import Misconfigured
 from activities.tasks import first_of
 from worker.adoption import adopt_legacy_work
 from worker.assembly import build_activities, build_services, check_secrets, open_cluster
@@ -37,11 +38,20 @@ async def _serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     check_secrets(settings)
     replica, run = Replica(settings), run_trial if settings.dry_run else _run
-    await first_of(run(settings, replica), stop.wait())
-    log.info("stopping")
+    code = 0
+    try:
+        await first_of(run(settings, replica), stop.wait())
+        log.info("stopping")
+    except Exception as error:
+        if not replica.has_worked:
+            raise
+        # Unwinding past running Temporal workers would hang, and leave a replica that does nothing.
+        is_expected = isinstance(error, Misconfigured)
+        log.error("stopping", cause=str(error), exc_info=not is_expected)
+        code = 2 if is_expected else 1
     await replica.hand_over()
     sys.stderr.flush()
-    os._exit(0)  # A thread may be in a long poll, which nothing can interrupt.
+    os._exit(code)  # A thread may be in a long poll, which nothing can interrupt.
 
 
 async def _run(settings: Settings, replica: Replica) -> None:

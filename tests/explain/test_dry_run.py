@@ -19,7 +19,7 @@ async def kept_in(client):
 def until_refused(worker):
     until(lambda: not worker.alive, "the trial to stop")
     assert worker.exit_code == 2
-    return worker.output().splitlines()[-1]
+    return worker.output()
 
 
 def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real_deployment(make_site):
@@ -27,7 +27,7 @@ def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real
     old_tools_queue = site.cloud.create_queue(f"{site.name}-old")
     topic = site.cloud.create_topic(site.name, [old_tools_queue, site.queue])
     group = site.group(2, target=topic)
-    instance = group.instances[0]
+    instance, other = group.instances
     site.deployment("stuck", 1, group, on=instance)
     site.budget("stuck", max_unavailable=0)
     site.deployment("single", 1, group, on=instance, annotations={"lifecycle-manager/surge": "true"})
@@ -57,9 +57,7 @@ def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real
     details = site.run(metadata).current_details
     assert "forced after 15m" in details
     assert r"Gate\: back\_up" in details
-    [new] = {each.id for each in site.cloud.group(group.name).instances} - {
-        each.id for each in group.instances
-    }
+    [new] = group.members.keys() - {instance.id, other.id}
     assert site.result(f"dry-run:{site.queue.name}:launch-{new}")["launch"]["timeout"] == 900
     until_queue_is_empty(site)
 
@@ -75,7 +73,6 @@ def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real
 
     site.worker("--sweep-interval=0")
     assert "a real deployment serves the queue" in until_refused(trial)
-    other = group.instances[1]
     site.cloud.terminate(other.id)
     assert site.result(other)["result"] == "drained"
     assert "a real deployment serves the queue" in until_refused(site.worker("--dry-run", wait=False))

@@ -1,0 +1,82 @@
+"""The endings that a real drain takes too long to show."""
+
+from activities.forecast.evictions import Account, Evictions
+from activities.forecast.holds import forecast_hold
+from activities.forecast.rehearsal import Rehearsal
+from activities.forecast.report import NodeForecast
+from activities.forecast.workloads import find_outages
+from activities.kube.plan import Situation
+from activities.kube.pods import Pod
+from activities.slots import GroupHold, SlotsState
+
+
+def pod(name, app="web", **fields):
+    owner = {"owner_kind": "StatefulSet", "owner_name": app, "node": "here"}
+    return Pod(namespace="shop", name=name, uid=name, labels={"app": app}, **owner | fields)
+
+
+def budget(allowed, **fields):
+    return Account(
+        namespace="shop", name="web", selector={"matchLabels": {"app": "web"}}, allowed=allowed, **fields
+    )
+
+
+def play(pods, account, pending=(), dead_kubelet_wait=float("inf"), **terms):
+    start = Situation(pods=pods, **{"patience_left": 900, "work_left": 3600} | terms)
+    rehearsal = Rehearsal(start, Evictions([account], pending, {}), dead_kubelet_wait)
+    return rehearsal.play(), [(each.outcome, each.after) for each in rehearsal.pods]
+
+
+def test_a_budget_lets_pods_go_in_turn_only_if_something_replaces_them():
+    assert play([pod("a"), pod("b"), pod("c")], budget(1)) == (
+        "drained",
+        [("evicted", 0), *[("in turn", 0)] * 2],
+    )
+    bare = [pod(name, owner_kind=None) for name in "ab"]
+    assert play(bare, budget(1)) == ("forced", [("evicted", 0), ("forced", 900)])
+
+
+def test_a_near_deadline_cuts_the_patience_short():
+    assert play([pod("a")], budget(0), ceiling_left=120) == ("forced", [("forced", 120 - 30 - 5)])
+
+
+def test_where_forcing_is_forbidden_the_drain_times_out():
+    assert play([pod("a")], budget(0), max_grace=0) == ("timed out", [("stuck", None)])
+
+
+def test_only_a_deadline_ends_the_wait_for_a_pod_that_we_depend_on():
+    assert play([pod("a")], budget(0), evict_last=("shop",)) == ("blocked", [("stuck", None)])
+    assert play([pod("a")], budget(0), evict_last=("shop",), ceiling_left=7200) == (
+        "forced",
+        [("forced", 7165)],
+    )
+
+
+def test_the_wait_for_a_dead_kubelet_ends_before_the_patience():
+    assert play([pod("a")], budget(0), dead_kubelet_wait=90) == ("drained", [("stuck", None)])
+
+
+def test_pending_pods_and_surplus_unhealthy_ones_need_no_allowance():
+    assert play([pod("a", ready=False)], budget(0), pending=["a"]) == ("drained", [("evicted", 0)])
+    assert play([pod("a", ready=False)], budget(0, healthy=2, needed=2)) == ("drained", [("evicted", 0)])
+    assert play([pod("a", ready=False)], budget(0, healthy=1, needed=2)) == ("forced", [("forced", 900)])
+
+
+def test_a_workload_survives_by_a_ready_replica_on_a_node_that_stays():
+    rehearsal = Rehearsal(Situation(pods=(pod("a"),)), Evictions([], (), {}))
+    rehearsal.play()
+
+    def outages(sibling, doomed=()):
+        return [each.replicas for each in find_outages([pod("a"), sibling], rehearsal.pods, doomed)]
+
+    assert outages(pod("b", node="there")) == []
+    assert outages(pod("b", node="there", ready=False)) == [1]
+    assert outages(pod("b", node="there"), doomed=["there"]) == [2]
+
+
+def test_past_forced_drains_count_towards_a_hold_and_a_hold_on_all_covers_the_group():
+    nodes = [NodeForecast(instance_id="i-1", group="workers", result="forced")]
+
+    assert forecast_hold(SlotsState(forced={"others": {"run": 1}}), nodes, 2).state == "not held"
+    assert forecast_hold(SlotsState(forced={"workers": {"run": 1}}), nodes, 2).state == "would be held"
+    assert forecast_hold(SlotsState(holds=(GroupHold(group=None, since=1),)), nodes, 0).state == "held"
