@@ -9,9 +9,12 @@ import click
 from activities.errors import Misconfigured, Unavailable
 from activities.values import plain
 from worker.commands.doctor import doctor
+from worker.commands.drain import drain, undrain
 from worker.commands.enroll import enroll, unenroll
 from worker.commands.explain import explain
 from worker.commands.hooks import hooks
+from worker.commands.signals import abort, extend, force, hold, resume, skip
+from worker.commands.status import status
 from worker.options import with_settings
 from worker.settings import Settings
 
@@ -46,6 +49,8 @@ def version() -> None:
 
 
 for command in (doctor, enroll, explain, hooks, unenroll):
+    cli.add_command(command)
+for command in (status, hold, resume, extend, force, skip, abort, drain, undrain):
     cli.add_command(command)
 
 

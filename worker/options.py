@@ -19,7 +19,9 @@ FLAG_FIELDS = tuple(
 )
 
 
-def with_settings(fields: Iterable[str] = FLAG_FIELDS) -> Callable[[Command], Command]:
+def with_settings(
+    fields: Iterable[str] = FLAG_FIELDS, model: type[Settings] = Settings
+) -> Callable[[Command], Command]:
     """Gives a command these options and `--config`, and passes it the result as `settings`."""
     names = tuple(fields)
 
@@ -27,20 +29,20 @@ def with_settings(fields: Iterable[str] = FLAG_FIELDS) -> Callable[[Command], Co
         @functools.wraps(command)
         def with_loaded(config: str | None, **options: object) -> Any:
             given = {name: value for name in names if (value := options.pop(name)) not in (None, (), "")}
-            return command(settings=load(Settings, given, config), **options)
+            return command(settings=load(model, given, config), **options)
 
         decorated: Command = click.option(
             "--config", envvar=f"{ENV_PREFIX}CONFIG", metavar="FILE", help="A YAML file of settings."
         )(with_loaded)
         for name in reversed(names):
-            decorated = _option(name)(decorated)
+            decorated = _option(name, model)(decorated)
         return decorated
 
     return decorate
 
 
-def _option(name: str) -> Callable[[Command], Command]:
-    field = Settings.model_fields[name]
+def _option(name: str, model: type[Settings]) -> Callable[[Command], Command]:
+    field = model.model_fields[name]
     style: dict[str, Any] = {"metavar": "VALUE"}
     if field.annotation is bool:  # As in Go: `--flag` or `--flag=false`.
         style = {"is_flag": False, "flag_value": "true", "metavar": "[=true|false]"}

@@ -1,0 +1,45 @@
+import pytest
+
+from activities.notices import Cause, Hook, Notice
+from worker.operating.consequences import consequence, remedies
+from workflows.contract import NoticeStatus, Order, Status, Step
+
+
+def status(*causes, **fields):
+    hook = Hook(group="nodes", name="lifecycle-manager")
+    notices = [
+        Notice(
+            cause=cause, instance_id="i-01234567", time=0, hook=hook if cause in ("hook", "launch") else None
+        )
+        for cause in map(Cause, causes)
+    ]
+    heard = [NoticeStatus(key=notice.key, title=notice.title, state="open") for notice in notices]
+    return Status(instance_id="i-01234567", started=0, step=Step.DRAIN, summary="", notices=heard, **fields)
+
+
+@pytest.mark.parametrize(
+    ("order", "kind", "causes", "step", "kills"),
+    [
+        ("abort", "terminate", ["hook"], "slot", True),
+        ("abort", "terminate", ["spot"], "drain", True),
+        ("abort", "terminate", ["manual", "hook"], "drain", True),
+        ("abort", "terminate", ["manual"], "drain", False),
+        ("abort", "terminate", ["rebalance"], "stand-by", False),
+        ("abort", "terminate", [], "delete-node", False),
+        ("abort", "launch", ["launch"], "ready", True),
+        ("abort", "maintenance", [], "window", False),
+        ("skip", "terminate", ["hook"], "cordon", True),
+        ("skip", "terminate", ["hook"], "drain", True),
+        ("skip", "terminate", ["hook"], "slot", False),
+        ("skip", "terminate", ["hook"], "balancers", False),
+        ("skip", "launch", ["launch"], "find-node", False),
+    ],
+)
+def test_the_operator_is_warned_when_pods_would_die(order, kind, causes, step, kills):
+    assert consequence(Order(order), kind, status(*causes), Step(step)).kills_pods is kills
+
+
+def test_only_signals_that_would_help_are_suggested():
+    assert list(dict(remedies(status("hook", patience_ends=60)))) == ["extend", "force", "hold"]
+    assert list(dict(remedies(status("manual", patience_ends=60)))) == ["extend", "force", "abort"]
+    assert list(dict(remedies(status("hook")))) == ["skip", "hold"]
