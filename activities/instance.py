@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import structlog
 from temporalio import activity
 
-from activities.aws.hooks import TERMINATING, Beat
+from activities.aws.hooks import TERMINATING, Beat, HookResult
 from activities.execution import run_wait
 from activities.kube.nodes import Node, NodeRef
 from activities.notices import Cause, Notice
 from activities.ownership import Identity
 from activities.progress import Progress, Stopwatch, Waited
+from activities.reports import ReportActivities, Tally
 from activities.requests import GateCall, HookCall, Joined, NodeSearch, Subject, Timed
 from activities.restoration import restore
 from activities.services import Services
@@ -22,6 +23,12 @@ log = structlog.get_logger()
 
 # A launch that is seen to be unready this close to its ceiling is abandoned.
 LAST_LOOK = 5.0
+
+
+class Completion(Subject):
+    notice: Notice
+    result: HookResult
+    tally: Tally | None = None
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,13 @@ class InstanceActivities:
         return await self.services.hooks.heartbeat(call.notice, first=call.first)
 
     @activity.defn
-    async def complete(self, call: HookCall) -> None:
+    async def complete(self, call: Completion) -> None:
         was_open = await self.services.hooks.complete(call.notice, call.result)
         log.info(
             "hook completed" if was_open else "hook had ended", hook=call.notice.title, result=call.result
         )
+        if call.tally:
+            await ReportActivities(self.services).tally(call.tally)
 
     @activity.defn
     async def gate(self, call: GateCall) -> Waited:

@@ -1,7 +1,6 @@
 """What the activities of a termination or a launch take and return."""
 
 from activities.aws.balancers import Membership
-from activities.aws.hooks import HookResult
 from activities.gates import GateStep
 from activities.kube.nodes import NodeRef
 from activities.notices import Notice
@@ -23,7 +22,6 @@ class NodeSearch(Subject):
 class HookCall(Subject):
     notice: Notice
     first: bool = False
-    result: HookResult = "CONTINUE"
 
 
 class NodeRemoval(Subject):

@@ -1,6 +1,7 @@
 """The steps of a termination, as Temporal activities. Each may run twice, on any worker."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 
@@ -77,6 +78,10 @@ class TerminationActivities:
         services = self.services
 
         async def empty(stopwatch: Stopwatch) -> Waited:
+            is_near = (work.limits.ceiling or math.inf) - time.time() <= work.policy.ceiling_lead
+            if activity.info().attempt == 1 and not is_near:
+                await services.cluster.arrivals.cordoned()
+                stopwatch.charge()
             drain = Drain(services.cluster, services.editor, work.node, work.policy, stopwatch)
             return await drain.run(services.uptime.check_awake)
 

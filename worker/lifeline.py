@@ -66,7 +66,9 @@ class Lifeline:
     async def hand_over(self, notice: Notice) -> None:
         """Give a notice to its workflow. It is watched from here on, even if that fails."""
         await self._running.wait()
-        item = self._watch(notice)
+        is_new = notice.key not in self._watched
+        if (item := self._watch(notice)) and is_new and notice.dooms:
+            self._services.cluster.arrivals.expect(notice.instance_id)
         await self._temporal.hand_over(notice)
         if item:
             item.handed_over = True
@@ -111,6 +113,7 @@ class Lifeline:
         finally:
             self._stop_rescue(item)
             del self._watched[item.notice.key]
+            self._services.cluster.arrivals.forget(item.notice.instance_id)
             self._closed[item.notice.key] = time.time()
 
     async def _tend(self, item: Watched) -> float | None:

@@ -47,6 +47,21 @@ class Calls:
             summary=summary,
         )
 
+    async def try_here(self, method: Activity[In, Out], request: In) -> Out | None:
+        """One short attempt as a local activity, which spares the server two tasks. None if it did not do.
+
+        The run hears nothing meanwhile. Never have two under way, which is known to break replay.
+        """
+        try:
+            return await workflow.execute_local_activity_method(
+                method,
+                request,
+                start_to_close_timeout=self._heartbeat_timeout / 2,
+                retry_policy=RetryPolicy(maximum_attempts=1),
+            )
+        except ActivityError:
+            return None
+
 
 async def settle(handle: workflow.ActivityHandle[Out]) -> Out | None:
     """Stop the activity if it still runs, and wait until it has. None if it ended with no result."""

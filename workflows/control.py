@@ -76,6 +76,8 @@ class Control:
         return not (self._skips(step) or self._is_moot(step))
 
     async def until(self, step: Step, condition: Callable[[], bool]) -> bool:
+        if self.held:
+            self._journal.index()
         await workflow.wait_condition(lambda: condition() or self.interrupts(step))
         return self.allows(step)
 

@@ -125,6 +125,7 @@ class Notices:
                 self._confirm(item, beat.definition)
             pause = beat.definition.heartbeat_timeout / HEARTBEATS_PER_TIMEOUT
             await workflow.sleep(pause, summary="until the next heartbeat")
+            self._journal.index()
 
     def _confirm(self, item: Received, hook: HookDefinition) -> None:
         item.state, item.confirmed = "open", True

@@ -11,6 +11,8 @@ from workflows.contract import Entry, Result, SearchKey, Step
 
 # The history keeps every signal; the status keeps this many entries.
 LONGEST_TIMELINE = 200
+# Each update of a search attribute costs the server a write, so these are indexed only once they are seen to last.
+OFTEN_BRIEF = (Step.DEREGISTER, Step.DRAIN, Step.VOLUMES, Step.COMPLETE)
 
 
 class Journal:
@@ -44,17 +46,20 @@ class Journal:
             self.step_seconds[self.step] += workflow.time() - self._entered
             self.step, self.progress, self._entered = step, Progress(), workflow.time()
             self.note(f"finished: {self.result}" if step == Step.DONE else f"step: {step}")
-            self._index()
+            if step not in OFTEN_BRIEF:
+                self.index()
 
     def show(self, progress: Progress) -> None:
         newly_blocked = progress.blocked and not self.progress.blocked
         self.progress = progress
         self.note_once(progress.notes)
+        if progress.waiting_for:
+            self.index()
         if newly_blocked:
             self.note(f"blocked: waiting for {progress.waiting_for}")
         self._on_change()
 
-    def _index(self) -> None:
+    def index(self) -> None:
         """A run that started without search attributes is in a namespace that does not have them."""
         if not any(pair.key.name == SearchKey.STEP for pair in workflow.info().typed_search_attributes):
             return
@@ -66,6 +71,7 @@ class Journal:
         }
         changed = {key: value for key, value in wanted.items() if value and value != self._indexed.get(key)}
         self._indexed |= changed
-        workflow.upsert_search_attributes(
-            [SearchAttributeKey.for_keyword(str(key)).value_set(str(value)) for key, value in changed.items()]
-        )
+        if changed:
+            workflow.upsert_search_attributes(
+                [SearchAttributeKey.for_keyword(str(k)).value_set(str(v)) for k, v in changed.items()]
+            )

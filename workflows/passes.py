@@ -6,13 +6,15 @@ from typing import Any
 from temporalio import workflow
 
 from activities.aws.hooks import HookResult
+from activities.instance import Completion
 from activities.instance import InstanceActivities as Activities
 from activities.kube.nodes import NodeRef
 from activities.ownership import Identity
-from activities.requests import GateCall, HookCall, NodeSearch, Subject
+from activities.requests import GateCall, NodeSearch, Subject
 from workflows.calls import settle
 from workflows.contract import ABANDONS, UNTOUCHED, Result, Step
 from workflows.control import Ended
+from workflows.heartbeats import Received
 from workflows.state import RunState
 
 
@@ -53,15 +55,9 @@ class Pass:
         if result not in UNTOUCHED:
             run.journal.enter(Step.COMPLETE)
             await workflow.wait_condition(lambda: all(item.state != "new" for item in answering))
-            answer: HookResult = "ABANDON" if result in self.abandons else "CONTINUE"
             for item in answering:
                 if item.notice.hook and item.state == "open":
-                    call = HookCall(
-                        instance_id=self._instance_id, node=self._node, notice=item.notice, result=answer
-                    )
-                    await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
-                    item.state = "closed"
-                    run.journal.note(f"{item.notice.title} completed with {answer}")
+                    await self._answer(item, subject, result)
         for item in answering:
             item.state = "closed"
         if result not in UNTOUCHED or run.journal.result is None:
@@ -75,6 +71,22 @@ class Pass:
         subject = Subject(instance_id=self._instance_id, node=self._node)
         run.journal.note(await run.calls.start(Activities.restore, subject))
 
+    async def _answer(self, item: Received, subject: Subject, result: Result) -> None:
+        run, abandoned = self._run, result in self.abandons
+        answer: HookResult = "ABANDON" if abandoned else "CONTINUE"
+        # The last completion also counts the run, which saves an activity.
+        is_last = run.notices.unanswered == [item]
+        call = Completion(
+            instance_id=self._instance_id,
+            node=self._node,
+            notice=item.notice,
+            result=answer,
+            tally=run.publicity.take_tally(subject, result, abandoned=abandoned) if is_last else None,
+        )
+        await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
+        item.state = "closed"
+        run.journal.note(f"{item.notice.title} completed with {answer}")
+
     async def _call_gate(self, step: Step, call: GateCall) -> bool:
         """False if it failed."""
         waited = await self._run.waits.run(step, Activities.gate, call)
@@ -87,9 +99,9 @@ class Pass:
         while True:
             seen = len(run.notices.all)
             notices = tuple(item.notice for item in run.notices.unanswered)
-            identity = await run.calls.start(
-                Activities.identify, Subject(instance_id=self._instance_id, notices=notices)
-            )
+            subject = Subject(instance_id=self._instance_id, notices=notices)
+            identity = await run.calls.try_here(Activities.identify, subject)
+            identity = identity or await run.calls.start(Activities.identify, subject)
             if not run.notices.ours:  # A run keeps the policy that it started with.
                 run.adopt(identity)
             node = identity.node

@@ -54,13 +54,19 @@ class Publicity:
         self._sending.append(self._last_notice)
 
     def count(self, subject: Subject, result: Result, *, abandoned: bool) -> None:
-        """A run counts once, however many passes it makes."""
+        if tally := self.take_tally(subject, result, abandoned=abandoned):
+            self._sending.append(self._calls.start(ReportActivities.tally, tally))
+        if "started" in self._told or abandoned:
+            self.tell("finished", describe_result(self._journal, result))
+
+    def take_tally(self, subject: Subject, result: Result, *, abandoned: bool) -> Tally | None:
+        """None if it has been taken: a run counts once, however many passes it makes."""
         if "counted" in self._told:
-            return
+            return None
         if result not in UNTOUCHED:  # A real notice may yet follow a stale one.
             self._told.add("counted")
         journal = self._journal
-        tally = Tally(
+        return Tally(
             **dict(subject),
             kind=self._kind,
             result=result,
@@ -71,9 +77,6 @@ class Publicity:
             steps=dict(journal.step_seconds),
             outcomes=self.outcomes,
         )
-        self._sending.append(self._calls.start(ReportActivities.tally, tally))
-        if "started" in self._told or abandoned:
-            self.tell("finished", tally.summary)
 
     async def _notify(self, news: News, after: "asyncio.Task[None] | None") -> None:
         if after:  # In order.

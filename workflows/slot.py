@@ -1,5 +1,6 @@
 """A run's side of the drain slots: it states what it wants, and keeps the slot workflow informed."""
 
+import asyncio
 from typing import Literal
 
 from temporalio import workflow
@@ -17,6 +18,7 @@ from workflows.names import slots_id
 # A waiting run repeats its claim, ever less often, in case a new slot workflow's roll call missed it.
 FIRST_REMINDER = 60.0
 LONGEST_REMINDER = 900.0
+UNUSED_FOR = 15.0
 
 
 class Slot:
@@ -24,10 +26,12 @@ class Slot:
         info = workflow.info()
         self.claim = self._told = Claim(workflow_id=info.workflow_id, run_id=info.run_id, state="free")
         self.behind: tuple[str, ...] = ()
+        self._limit = ""
         self._journal = journal
         self._clocks = clocks
         self._control = control
         self._telling = False
+        self._minder: asyncio.Task[None] | None = None
 
     @property
     def granted(self) -> bool:
@@ -40,6 +44,20 @@ class Slot:
     def request(self) -> None:
         if self.claim.state == "free":
             self._change("waiting")
+
+    def request_early(self) -> None:
+        self.request()
+        self._minder = asyncio.create_task(self._free_if_unused())
+
+    async def _free_if_unused(self) -> None:
+        """A node that cannot be cordoned must not keep the others waiting."""
+
+        def moved_on() -> bool:
+            return self._journal.step not in (Step.FIND_NODE, Step.CORDON)
+
+        await workflow.wait_condition(lambda: self.granted or moved_on())
+        if not moved_on() and not await wait_at_most(UNUSED_FOR, moved_on, "until an unused slot goes back"):
+            self.free()
 
     def seize(self) -> None:
         """Urgent work passes the queue, but still counts against the limit."""
@@ -61,8 +79,13 @@ class Slot:
         if answer.granted:
             self.claim = self.claim.model_copy(update={"state": "holding"})
             self._told = self.claim
-        elif self._journal.step == Step.SLOT:
-            text = f"a drain slot (the limit is {answer.limit}), behind {', '.join(answer.behind)}"
+        else:
+            self._limit = answer.limit
+            self.explain()
+
+    def explain(self) -> None:
+        if self.behind and self._journal.step == Step.SLOT:
+            text = f"a drain slot (the limit is {self._limit}), behind {', '.join(self.behind)}"
             self._journal.show(Progress(waiting_for=text))
 
     async def keep_informed(self) -> None:

@@ -39,6 +39,9 @@ class Steps(Pass):
             run.notices.went_down()
         if not self._node and run.control.allows(Step.FIND_NODE):
             self._found(await run.control.outcome(Step.FIND_NODE, self._search(identity)))
+        policy = run.clocks.policy
+        if self._node and policy.patience and not (policy.capacity_wait or run.control.held):
+            run.slot.request_early()  # The answer travels while the hook is confirmed and the node cordoned.
         await self._confirm_open()
         return self._node
 
@@ -71,6 +74,8 @@ class Steps(Pass):
     async def wait_for_slot(self) -> None:
         if self._may_evict:
             await self._run.waits.get_slot(Step.DRAIN)
+        else:
+            self._run.slot.free()
 
     async def gates(self, step: Step) -> None:
         if self._run.notices.doomed:  # Gates are for a machine that goes, not for a drain that may be undone.

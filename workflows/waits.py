@@ -18,6 +18,7 @@ T = TypeVar("T", bound=Timed)
 W = TypeVar("W", bound=Waited)
 
 STEPS_IN_A_SLOT = (Step.DEREGISTER, Step.DRAIN)
+OFTEN_INSTANT = (Step.DEREGISTER,)
 
 
 class Waits:
@@ -59,6 +60,7 @@ class Waits:
                 return True
             slot.request()
             self._journal.enter(Step.SLOT)
+            slot.explain()
             await workflow.wait_condition(
                 lambda: (
                     slot.granted
@@ -94,11 +96,13 @@ class Waits:
         self._journal.enter(step)
         self._turn, self._listening = self._turn + 1, True
         work = work.model_copy(update={"limits": limits, "spent": clocks.spent, "turn": self._turn})
-        handle = self._calls.start(method, work, self._journal.node, long=True)
-        await workflow.wait_condition(
-            lambda: handle.done() or outdated() or give_way() or control.interrupts(step)
-        )
-        waited = await settle(handle)
+        waited = await self._calls.try_here(method, work) if step in OFTEN_INSTANT else None
+        if waited is None:
+            handle = self._calls.start(method, work, self._journal.node, long=True)
+            await workflow.wait_condition(
+                lambda: handle.done() or outdated() or give_way() or control.interrupts(step)
+            )
+            waited = await settle(handle)
         self._listening = False
         if waited:
             clocks.record(waited.spent, workflow.time())

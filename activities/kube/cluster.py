@@ -7,6 +7,7 @@ from typing import Any
 from activities.errors import Denied
 from activities.features import Feature
 from activities.kube.api import Json, KubeApi
+from activities.kube.arrivals import Arrivals
 from activities.kube.deployments import parse_deployment
 from activities.kube.mirror import Mirror
 from activities.kube.nodes import Node, NodeRef, parse_node
@@ -27,6 +28,7 @@ def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
 class Cluster:
     def __init__(self, api: KubeApi, *, with_surge: bool = True) -> None:
         self.api = api
+        self.arrivals = Arrivals(self.node_of)
         self._with_surge = with_surge
         self.restarting = Feature("restart-deployments")
         self.deleting_pods = Feature("delete-pods")

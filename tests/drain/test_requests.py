@@ -102,3 +102,17 @@ def test_a_node_that_is_uncordoned_during_its_drain_is_cordoned_again(proxied):
 
     until(lambda: is_cordoned(proxied, instance), "the cordon to return")
     assert proxied.status(instance)["step"] == "drain"
+
+
+def test_a_node_that_cannot_be_cordoned_gives_its_slot_back(proxied):
+    instance = proxied.group(1).instances[0]
+    rule = proxied.kubernetes_fault("PATCH", f"/nodes/{proxied.node_name(instance)}$", times=None)
+    proxied.cloud.terminate(instance.id)
+    slots = f"{until(lambda: proxied.describe(instance), 'its run').task_queue}.slots"
+
+    until_status(proxied, slots, lambda status: status["claims"], "the slot to be claimed")
+    until_status(proxied, slots, lambda status: not status["claims"], "the slot to be given back")
+
+    assert proxied.status(instance)["step"] == "cordon"
+    rule.clear()
+    assert proxied.result(instance)["result"] == "drained"

@@ -32,8 +32,9 @@ def test_a_hook_drains_its_node_releases_the_instance_and_deletes_the_node(serve
     assert action(served, instance).outcome == "CONTINUE"
     assert action(served, instance).ended > max(record.stopped for record in records)
     assert served.node(instance) is None
-    steps = [name for name in activities_in(served, instance) if name not in ("identify", "tally")]
-    assert steps == ["heartbeat", "cordon", "deregister", "drain", "complete", "delete_node"]
+    # These two are scheduled only when a local attempt is not enough.
+    steps = [name for name in activities_in(served, instance) if name not in ("identify", "deregister")]
+    assert steps == ["heartbeat", "cordon", "drain", "complete", "delete_node"]
 
 
 def test_a_drain_longer_than_the_hook_timeout_is_kept_alive(served):

@@ -1,0 +1,37 @@
+"""Lets a drain wait until the nodes that were doomed with its own are cordoned, so that no pod moves twice."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from activities.kube.nodes import Node
+
+# A notice may be stale, or its group may not be drained, and then no cordon ever comes.
+LONGEST_WAIT = 10.0
+_LOOK_INTERVAL = 0.05
+
+
+class Arrivals:
+    """Knows only the notices that this replica has received. In a burst, that is a fair sample of them all."""
+
+    def __init__(self, node_of: Callable[[str], Node | None]) -> None:
+        self._node_of = node_of
+        self._expected: dict[str, float] = {}
+
+    def expect(self, instance_id: str) -> None:
+        self._expected = {other: due for other, due in self._expected.items() if self._is_awaited(other)}
+        self._expected.setdefault(instance_id, time.monotonic() + LONGEST_WAIT)
+
+    def forget(self, instance_id: str) -> None:
+        self._expected.pop(instance_id, None)
+
+    async def cordoned(self) -> None:
+        give_up_at = time.monotonic() + LONGEST_WAIT
+        while any(map(self._is_awaited, self._expected)) and time.monotonic() < give_up_at:
+            await asyncio.sleep(_LOOK_INTERVAL)
+
+    def _is_awaited(self, instance_id: str) -> bool:
+        if time.monotonic() > self._expected[instance_id]:
+            return False
+        node = self._node_of(instance_id)
+        return node is not None and not node.unschedulable
