@@ -41,7 +41,7 @@ class Ours:
         self.site = site
 
     def start(self) -> Sequence[Process]:
-        return self.site.workers(WORKERS)
+        return self.site.workers(WORKERS, env=_bytecode(self.site.lab))
 
     def wait_until_done(self, terminations: int) -> None:
         until(lambda: histories.finished(self.site) >= terminations, "the workflows to finish", 300)
@@ -57,6 +57,7 @@ class Baseline:
         program = [sys.executable, "-P", str(Path(__file__).with_name("baseline.py"))]
         command = [*program, site.queue.url, str(DRAINS_AT_ONCE // WORKERS), str(site.folder / "discovery")]
         env = {**clean_environment(), **site.lab.env(site.access_key), "KUBECONFIG": str(site.kubeconfig)}
+        env |= _bytecode(site.lab)
         env["HOME"] = str(site.folder)  # Where kubectl would look for the user's preferences.
         processes = []
         for number in range(1, WORKERS + 1):
@@ -86,6 +87,13 @@ def baseline(lab: Lab) -> Iterator[Side]:
 
 
 SIDES = {"baseline": baseline, "ours": ours}
+
+
+def _bytecode(lab: Lab) -> dict[str, str]:
+    """The image holds compiled modules. Without them, each workflow's sandbox would compile its own."""
+    if not sys.dont_write_bytecode:
+        return {}
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(lab.folder / "bytecode")}
 
 
 def _kill_with_children(process: Process) -> None:
