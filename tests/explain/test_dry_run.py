@@ -59,6 +59,15 @@ def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real
     assert r"Gate\: back\_up" in details
     [new] = group.members.keys() - {instance.id, other.id}
     assert site.result(f"dry-run:{site.queue.name}:launch-{new}")["launch"]["timeout"] == 900
+    site.cloud.route_events(site.queue)
+    site.pod("batch", on=other, annotations={"lifecycle-manager/wait-for-completion": "true"})
+    site.cloud.spot_notice(other.id)
+    [spot] = site.result(f"dry-run:{site.queue.name}:terminate-{other.id}")["termination"]["nodes"]
+    [batch] = spot["pods"]
+    assert batch["outcome"] == "awaited"
+    assert 0 < batch["after"] <= 120 - 30
+    site.cloud.unroute_events(site.queue)
+    site.kube.delete(f"/api/v1/namespaces/{site.namespace}/pods/batch")
     until_queue_is_empty(site)
 
     assert {request.method for request in site.requests} == {"GET"}
