@@ -49,6 +49,11 @@ class Notice(Value):
         return f"{self.instance_id}/{self.cause}/{round(self.time)}"
 
     @property
+    def window(self) -> str:
+        """Equal for two announcements of one maintenance at one time."""
+        return f"{self.event}@{round(self.deadline or self.time)}"
+
+    @property
     def title(self) -> str:
         if self.cause == Cause.MANUAL:
             return "manual drain"

@@ -19,6 +19,7 @@ from activities.errors import Misconfigured, Unavailable
 from activities.notices import Cause, Notice
 from worker.settings import Settings
 from workflows.contract import (
+    DECLINED_MEMO,
     LAUNCH,
     MAINTENANCE,
     NOTICE_SIGNAL,
@@ -160,6 +161,17 @@ class Temporal:
                 return "finished" if returned and latest.close_time.timestamp() > notice.time else "absent"
             heard: Heard = await run.query(STATUS_QUERY, result_type=Heard)
             return heard
+
+    async def was_declined(self, notice: Notice) -> bool:
+        """Whether an operator has cancelled the timer for this very maintenance."""
+        async with self.calling() as client:
+            try:
+                latest = await client.get_workflow_handle(self.run_id(notice)).describe()
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return False
+                raise
+            return notice.window in await latest.memo_value(DECLINED_MEMO, ())
 
     async def open_run_ids(self) -> set[str]:
         query = f"TaskQueue = '{self.names.task_queue}' AND ExecutionStatus = 'Running'"

@@ -68,5 +68,5 @@ class Dispatcher:
             await self._temporal.tell_open_runs(notice, ("maintenance",))
         elif notice.dooms or notice.hook:
             await self._lifeline.hand_over(notice)
-        else:
+        elif notice.cause != Cause.MAINTENANCE or not await self._temporal.was_declined(notice):
             await self._temporal.hand_over(notice)

@@ -17,6 +17,7 @@ SWEEP = "Sweep"
 HOOK_SYNC = "HookSync"
 STATUS_QUERY = "status"
 NOTICE_SIGNAL = "notice"
+DECLINED_MEMO = "declined"  # The windows for which an operator cancelled a maintenance timer.
 
 
 class Order(StrEnum):

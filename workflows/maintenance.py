@@ -13,6 +13,7 @@ from activities.values import plain, spell_time
 from workflows.calls import Calls, wait_at_most
 from workflows.cancellation import outlives_cancellation
 from workflows.contract import (
+    DECLINED_MEMO,
     MAINTENANCE,
     NOTICE_SIGNAL,
     STATUS_QUERY,
@@ -55,6 +56,8 @@ class Maintenance:
                 instance_id=request.instance_id, node=identity.node, notices=self._upcoming()[:1]
             )
             journal.note(await self._calls.start(InstanceActivities.retire, subject))
+        elif result == Result.ABORTED:
+            workflow.upsert_memo({DECLINED_MEMO: [notice.window for notice in self._upcoming()]})
         journal.result = result or Result.REPLACED
         journal.enter(Step.DONE)
         return Report(result=journal.result, instance_id=request.instance_id, node=journal.node)

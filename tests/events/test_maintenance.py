@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lab.waiting import until
-from tests.stories import action, epoch, timeline, until_released, until_status, until_step
+from tests.stories import action, epoch, timeline, until_released, until_step
 
 
 def in_hours(hours):
@@ -51,7 +51,9 @@ def test_the_timer_follows_its_event_and_fires_the_lead_time_before_the_window(b
     assert action(broadcast, instance).started >= window.timestamp() - 5 * 3600
 
 
-def test_a_cancelled_timer_stays_cancelled_when_its_event_comes_again(broadcast):
+def test_a_cancelled_timer_stays_cancelled_when_its_event_comes_again_but_not_when_the_window_moves(
+    broadcast,
+):
     instance, witness = broadcast.group(2).instances
     window = in_hours(72)
     arn = broadcast.cloud.health_event([instance.id], window)
@@ -63,8 +65,11 @@ def test_a_cancelled_timer_stays_cancelled_when_its_event_comes_again(broadcast)
 
     until_step(broadcast, timer(witness), "window")
     until(lambda: broadcast.cloud.queue_depth(broadcast.queue) == 0, "the event to be handled")
-    until_status(broadcast, timer(instance), lambda status: status["result"] == "aborted", "it to be aborted")
-    broadcast.signal(timer(witness), "abort")
+    assert broadcast.status(timer(instance))["result"] == "aborted"
+    broadcast.cloud.health_event([instance.id], in_hours(48), arn=arn)
+    until_step(broadcast, timer(instance), "window")
+    for each in (instance, witness):
+        broadcast.signal(timer(each), "abort")
 
 
 def test_an_instance_with_no_hook_is_drained_before_it_is_replaced(broadcast):
