@@ -4,6 +4,7 @@ import json
 
 import click
 
+from tests.stories import action, hook_message
 from worker.cli import cli
 from worker.options import FLAG_FIELDS, with_settings
 
@@ -64,3 +65,15 @@ def events_of(site, instance):
     for event in site.kube.list("/api/v1/namespaces/default/events", fieldSelector=selector):
         found.setdefault(event["reason"], []).append({"type": event["type"], **json.loads(event["message"])})
     return found
+
+
+def leave_in_progress(site, group, instance, queue, about=None):
+    """The old tool has deleted the message, and kept it on the Node."""
+    site.cloud.terminate((about := about or instance).id, notify=False)
+    message = hook_message(about.id, group.name, LifecycleActionToken=action(site, about).token)
+    annotate(site, instance, json.dumps({"MessageId": "1", "Body": json.dumps(message)}), queue)
+
+
+def annotate(site, instance, text, queue):
+    annotations = {IN_PROGRESS: text, QUEUE_NAME: queue}
+    site.kube.patch(f"/api/v1/nodes/{site.node_name(instance)}", {"metadata": {"annotations": annotations}})

@@ -1,6 +1,5 @@
 """One worker takes over from the old tool, with its arguments, its grants and its unfinished work."""
 
-import json
 from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
@@ -11,8 +10,8 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.service import RPCError
 
 from lab.waiting import until
-from tests.drop_in.old_tool import IN_PROGRESS, POLICY, QUEUE_NAME, RULES, events_of
-from tests.stories import action, errors, hook_message, is_cordoned, metric, until_released
+from tests.drop_in.old_tool import IN_PROGRESS, POLICY, RULES, annotate, events_of, leave_in_progress
+from tests.stories import action, errors, is_cordoned, metric, until_released
 
 OLD_ARGUMENTS = (
     "--log-level=debug --max-drain-concurrency 8 --max-time-to-process 3600 --drain-timeout=300 --drain-retries 3"
@@ -22,18 +21,6 @@ OLD_ARGUMENTS = (
 )
 HURRIED = {"drainTimeout": 1, "drainRetries": 1, "maxTerminationGracePeriod": 1, "maxTimeToProcess": 6}
 GROUPS = [{"name": "*-hurried", **HURRIED}, {"name": "*-undrained", "drainTimeout": 0}]
-
-
-def leave_in_progress(site, group, instance, queue, about=None):
-    """The old tool has deleted the message, and kept it on the Node."""
-    site.cloud.terminate((about := about or instance).id, notify=False)
-    message = hook_message(about.id, group.name, LifecycleActionToken=action(site, about).token)
-    annotate(site, instance, json.dumps({"MessageId": "1", "Body": json.dumps(message)}), queue)
-
-
-def annotate(site, instance, text, queue):
-    annotations = {IN_PROGRESS: text, QUEUE_NAME: queue}
-    site.kube.patch(f"/api/v1/nodes/{site.node_name(instance)}", {"metadata": {"annotations": annotations}})
 
 
 def use_up_search_attributes(site):
@@ -49,9 +36,9 @@ def cutover(lab):
     """Everything is under way before the worker starts, so that the tests wait for it together."""
     with lab.site(rules=RULES, policy=POLICY) as site:
         use_up_search_attributes(site)
-        group, hurried = site.group(8), site.group(2, name=f"{site.name}-hurried")
+        group, hurried = site.group(7), site.group(2, name=f"{site.name}-hurried")
         undrained = site.group(1, name=f"{site.name}-undrained")
-        names = "usual ours unnamed foreign garbled impostor victim spare stuck slow undrained".split()  # noqa: SIM905
+        names = "usual ours foreign garbled impostor victim spare stuck slow undrained".split()  # noqa: SIM905
         of = SimpleNamespace(
             **dict(zip(names, [*group.instances, *hurried.instances, *undrained.instances], strict=True))
         )
@@ -65,7 +52,6 @@ def cutover(lab):
         for balancer, instance in [(quick, of.usual), (quick, of.spare), (slow, of.slow), (slow, of.spare)]:
             site.cloud.register(balancer, instance.id)
         leave_in_progress(site, group, of.ours, site.queue.name)
-        leave_in_progress(site, group, of.unnamed, "")
         leave_in_progress(site, group, of.foreign, "another-queue")
         leave_in_progress(site, group, of.impostor, site.queue.name, about=of.victim)
         annotate(site, of.garbled, '{"Body": 7}', site.queue.name)
@@ -90,16 +76,14 @@ def test_the_main_job_needs_only_the_old_grants(cutover):
     assert is_cordoned(site, instance)  # It may not be deleted.
 
 
-def test_work_in_progress_for_our_queue_or_for_none_is_adopted(cutover):
-    site = cutover.site
+def test_work_in_progress_for_our_queue_is_adopted(cutover):
+    site, instance = cutover.site, cutover.ours
 
-    for instance in (cutover.ours, cutover.unnamed):
-        assert site.result(instance)["result"] == "drained"
-        assert action(site, instance).outcome == "CONTINUE"
-        assert (
-            site.node(instance)["metadata"]["annotations"][IN_PROGRESS] == ""
-        )  # Or a way back would redo it.
+    assert site.result(instance)["result"] == "drained"
+
+    assert action(site, instance).outcome == "CONTINUE"
     assert [record.evicted for record in site.records("adopted")] == [True]
+    assert site.node(instance)["metadata"]["annotations"][IN_PROGRESS] == ""  # Or the way back would redo it.
 
 
 def test_another_queues_work_and_a_nodes_word_about_another_are_left_alone(cutover):

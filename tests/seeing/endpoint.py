@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SECRET_PATH = "T000/B000/s3cretT0ken"
+HOSTILE = "<!channel> <http://example.invalid|*click*> &amp; \x1b[2J\u202e\nFORGED"
 
 
 @dataclass

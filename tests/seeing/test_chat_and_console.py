@@ -11,10 +11,8 @@ import pytest
 from activities.webhook import News, Webhook
 from lab.site.workers import PRODUCT_FOLDER
 from lab.waiting import until
-from tests.seeing.endpoint import SECRET_PATH, Endpoint
+from tests.seeing.endpoint import HOSTILE, SECRET_PATH, Endpoint
 from tests.stories import blocked_drain, timeline, until_released
-
-HOSTILE = "<!channel> <http://example.invalid|*click*> &amp; \x1b[2J\u202e\nFORGED"
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from lab.shipped import CHART
 from lab.waiting import until
 from tests.drop_in.old_tool import COUNTERS, GAUGES, events_of
-from tests.seeing.endpoint import SECRET_PATH, Endpoint
+from tests.seeing.endpoint import HOSTILE, SECRET_PATH, Endpoint
 from tests.stories import errors, metric, until_blocked
 
 
@@ -45,7 +45,7 @@ def seen(lab):
         flags = "--cluster-name=blue", "--hold-after-forced=1", "--sweep-interval=0", "--log-level=debug"
         worker = site.worker(*flags, env={"LIFECYCLE_MANAGER_WEBHOOK_URL": webhook.url})
         idle = worker.metrics()
-        site.cloud.send(site.queue, "not JSON")
+        site.cloud.send(site.queue, HOSTILE.replace("\x1b", ""))  # SQS carries no escapes.
 
         webhook.status = 503
         site.cloud.terminate(instance.id)
@@ -57,7 +57,7 @@ def seen(lab):
         until(lambda: metric([worker], "terminating_instances_count"), "the run to be counted")
         gauges = {name: metric([worker], name) for name in (*GAUGES[:3], "blocked_drains")}
         described = site.kube.kubectl("describe", "node", node).stdout
-        site.signal(run, "force")
+        site.signal(run, "force", HOSTILE)
         assert site.result(run)["result"] == "forced"
         until(lambda: metric([worker], "held_groups"), "the group to be held")
 
@@ -85,7 +85,15 @@ def test_every_log_line_about_the_run_names_its_instance_node_and_workflow(seen)
     assert errors(seen.site) == []
 
 
+def test_a_hostile_message_or_reason_stays_inside_its_own_json_line(seen):
+    lines = [line for line in seen.worker.output().split("\n") if "FORGED" in line]
+
+    assert [json.loads(line)["level"] for line in lines] == ["warning", "info"]
+    assert all(line.isprintable() and "<!channel>" in line for line in lines)
+
+
 def test_the_node_has_events_with_the_old_reasons_and_fields(seen):
+    until(lambda: len(events_of(seen.site, seen.instance)) >= 6, "the events, which no step waits for")
     events = events_of(seen.site, seen.instance)
 
     assert {reason: event["type"] for reason, [event] in events.items()} == {
