@@ -1,0 +1,139 @@
+"""The Schedule that keeps hooks in place, and leaving."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+from temporalio.client import WorkflowExecutionStatus
+
+from lab.shipped import iam_policy
+from lab.waiting import until
+from tests.hooks.declarations import LAUNCHING, hook, on, role, sync_policy
+from tests.stories import errors, metric, outcomes, until_blocked, until_queue_is_empty, until_step
+
+SYNCING = ("--hook-sync-interval", "1", "--sweep-interval", "0")
+
+
+def schedules(site):
+    async def listing():
+        return [schedule.id async for schedule in await site.client.list_schedules()]
+
+    return site.run(listing())
+
+
+def is_running(site, target):
+    return site.describe(target).status == WorkflowExecutionStatus.RUNNING
+
+
+def test_the_schedule_keeps_declared_hooks_in_place_and_workers_answer_only_ours(make_site):
+    site = make_site(policy=sync_policy())
+    cloud, notifier = site.cloud, role(site.cloud, site.name)
+    cloud.route_events(site.queue)
+    theirs = cloud.create_topic(site.name, [])
+    hooks = [
+        hook("drain", answer=True, heartbeatTimeout=60),
+        hook("snapshot", notificationTargetARN=theirs, roleARN=notifier),
+        hook("audit"),
+    ]
+    worker = site.worker(*SYNCING, config={"groups": [{"tags": {site.name: "*"}, "lifecycleHooks": hooks}]})
+
+    doomed, group = (site.group(size, hook=False, tags={site.name: "owned"}) for size in (0, 1))
+    until(lambda: len(doomed.hooks) == len(group.hooks) == 3, "the new groups to get their hooks")
+
+    cloud.delete_group(doomed.name)
+    group.has_pool = True
+    cloud.put_hook(group.name, "drain", heartbeat_timeout=30)
+    scaling = cloud.client("autoscaling")
+    scaling.delete_lifecycle_hook(AutoScalingGroupName=group.name, LifecycleHookName="audit")
+    until(
+        lambda: "audit" in group.hooks and group.hooks["drain"].heartbeat_timeout == 60, "drift to be mended"
+    )
+
+    [instance] = group.instances
+    cloud.terminate(instance.id)
+    until(lambda: outcomes(site, instance)["drain"], "our hook to be completed")
+    until_queue_is_empty(site)
+    assert outcomes(site, instance) == {"drain": "CONTINUE", "snapshot": None, "audit": None}
+    assert [action.hook_name for action in cloud.actions(instance.id) if action.heartbeats] == ["drain"]
+
+    left = site.group(0, hook=False, tags={site.name: "owned"})
+    until(lambda: len(left.hooks) == 3, "another group to get its hooks")
+    scaling.delete_tags(Tags=[{"ResourceId": each.name, "Key": site.name} for each in (group, left)])
+    until(lambda: not left.hooks and not left.tags, "a group that is no longer chosen to lose its hooks")
+    assert len(group.hooks) == 3, "these hold an instance"
+    assert "hook not synced" not in worker.output()
+
+    cloud.grant(site.access_key, iam_policy())
+    site.group(0, hook=False, tags={site.name: "owned"})
+    until(lambda: metric([worker], "feature_disabled", feature="sync-hooks"), "the sync to turn itself off")
+    assert errors(site) == []
+
+
+def test_unenrolling_waits_for_open_runs_and_leaves_nothing_behind(make_site, command_in):
+    site = make_site(policy=sync_policy())
+    cloud, command = site.cloud, command_in(site.cloud, site.env())
+    cloud.route_events(site.queue)
+    group, foreign = site.group(2, hook=False), site.group(0)
+    cloud.put_hook(
+        group.name, "theirs", transition="launch", heartbeat_timeout=0.1, default_result="CONTINUE"
+    )
+    declared = on(group.name, hook("lifecycle-manager-launch", LAUNCHING))
+    worker = site.worker(*SYNCING, config={"groups": declared})
+    command("enroll", "--notification-role-name", site.name, "--target-scaling-groups", group.name)
+    until(lambda: len(group.hooks) == 3, "the declared hook")
+
+    leaving, ageing = group.instances
+    site.deployment("stuck", 1, group, on=leaving)
+    site.budget("stuck", max_unavailable=0)
+    site.lab.kubelets.never_ready.add(group.name)
+    cloud.health_event([ageing.id], datetime.now(UTC) + timedelta(days=3))
+    cloud.terminate(leaving.id, replace=True)
+    [coming] = [member for member in list(group.members.values()) if member not in (leaving, ageing)]
+    drain, launch, timer = f"terminate-{leaving.id}", f"launch-{coming.id}", f"maintenance-{ageing.id}"
+    until_blocked(site, drain)
+    until_step(site, launch, "ready")
+    window = until_step(site, timer, "window")["deadline"]
+    [schedule] = until(lambda: schedules(site), "the Schedule to be listed")
+    slots, census = (schedule.replace("hooksync", name) for name in ("slots", "census"))
+    until(
+        lambda: all(site.runs(run) for run in (drain, launch, timer, slots, census)), "the runs to be listed"
+    )
+
+    preview = command("unenroll", "--dry-run").did
+    assert [preview[name] for name in (drain, launch, timer, schedule)] == [
+        "wait",
+        "wait",
+        "remove",
+        "remove",
+    ]
+    assert schedules(site) == [schedule] and is_running(site, timer)
+
+    site.signal(drain, "force")
+    assert site.result(drain)["result"] == "forced"
+    impatient = command("unenroll", "--timeout", "1")
+    assert impatient.code == 1 and launch in impatient.err.splitlines()[-1]
+    assert len(group.hooks) == 3 and is_running(site, timer)
+
+    with ThreadPoolExecutor() as pool:
+        began = len(cloud.calls_to("TagQueue"))
+        unenrolling = pool.submit(command, "unenroll")
+        until(lambda: len(cloud.calls_to("TagQueue")) > began, "unenroll to begin")
+        site.signal(launch, "skip")
+        rows = {(row["group"], row["name"]): row for row in unenrolling.result().rows}
+
+    assert outcomes(site, coming)["lifecycle-manager-launch"] == "CONTINUE"
+    assert set(group.hooks) == {"theirs"} and not group.tags
+    assert "we did not make it" in rows[foreign.name, "lifecycle-manager"]["detail"] and foreign.hooks
+    assert window[:10] in rows["", timer]["detail"] and not is_running(site, timer)
+    assert rows["", slots]["action"] == rows["", census]["action"] == "keep"
+    assert errors(site) == []
+
+    worker.kill()
+    restarted = site.worker(*SYNCING, config={"groups": declared})
+    until(
+        lambda: "not synced after `unenroll`" in restarted.output(), "a new worker to leave the hooks alone"
+    )
+    restarted.kill()
+    did = command("unenroll").did
+    assert [did[name] for name in (schedule, slots, census)] == ["remove"] * 3
+    assert not is_running(site, slots) and not is_running(site, census) and set(group.hooks) == {"theirs"}
+    until(lambda: not schedules(site), "the Schedule to go")
