@@ -68,7 +68,7 @@ async def check_kubernetes(api: KubeApi, settings: Settings) -> list[Finding]:
         text = (
             f"permissions were checked for {who or 'an unknown user'}, which may not be the workers' identity"
         )
-        fix = "kubectl exec deploy/lifecycle-manager -- lifecycle-manager doctor, with the flags of `serve`"
+        fix = "kubectl exec deploy/lifecycle-manager -- lifecycle-manager doctor"
         findings.append(warning("identity", text, fix))
     return findings
 
