@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleSpec, WorkflowExecutionStatus
 
 from lab.shipped import iam_policy
 from lab.waiting import until
@@ -137,3 +137,28 @@ def test_unenrolling_waits_for_open_runs_and_leaves_nothing_behind(make_site, co
     assert [did[name] for name in (schedule, slots, census)] == ["remove"] * 3
     assert not is_running(site, slots) and not is_running(site, census) and set(group.hooks) == {"theirs"}
     until(lambda: not schedules(site), "the Schedule to go")
+
+
+def test_unenrolling_keeps_the_sweep_and_a_hook_that_holds_an_instance_with_no_run(site, command_in):
+    cloud, command = site.cloud, command_in(site.cloud, site.env())
+    busy, idle = site.group(1, hook=False), site.group(0, hook=False)
+    command("hooks", "apply", groups=on(f"{site.name}-*", hook("ours")))
+    task_queue = f"lifecycle-manager.{cloud.account}.{cloud.region}.{site.queue.name}"
+    action = ScheduleActionStartWorkflow("Sweep", id="sweep", task_queue=task_queue)
+    site.run(site.client.create_schedule(f"{task_queue}.sweep", Schedule(action, ScheduleSpec())))
+    [instance] = busy.instances
+    cloud.terminate(instance.id)
+
+    impatient = command("unenroll", "--timeout", "0")
+
+    assert impatient.code == 1 and f"the instances that wait in {busy.name}" in impatient.err
+    assert busy.hooks and not idle.hooks and outcomes(site, instance) == {"ours": None}
+
+    cloud.client("autoscaling").complete_lifecycle_action(
+        AutoScalingGroupName=busy.name,
+        LifecycleHookName="ours",
+        InstanceId=instance.id,
+        LifecycleActionResult="CONTINUE",
+    )
+    did = command("unenroll").did
+    assert did["ours"] == did[f"{task_queue}.sweep"] == "remove" and not busy.hooks
