@@ -12,6 +12,7 @@ from worker.doctor.findings import Finding, failed, ok, warning
 from worker.search import can_search
 from worker.settings import Settings
 from worker.temporal import Connector, Temporal
+from worker.trial import TrialNames
 from workflows.contract import SearchKey
 from workflows.names import Names, waits_queue
 
@@ -31,9 +32,11 @@ async def check_temporal(settings: Settings, names: Names | None) -> list[Findin
         fix = "see that it runs and has the namespace; check --temporal-address, --temporal-namespace, TEMPORAL_*"
         return [failed(CHECK, str(error), fix)]
     server = ok(CHECK, f"{connector.address} answers for the namespace {connector.namespace}")
-    findings = [server, *await _check_search(temporal)]
+    findings = [server] if settings.dry_run else [server, *await _check_search(temporal)]
     if names is None:
         return findings
+    if settings.dry_run:
+        names = TrialNames(**dict(names))
     workflows, activities = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
     polled = [
         ("workflows", workflows, names.task_queue),
