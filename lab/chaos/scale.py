@@ -4,6 +4,8 @@
 HOOK_TIMEOUT = 20
 # No worker knows of a hook whose message was lost, so it must outlast the outages that delay the sweep.
 UNANNOUNCED_HOOK_TIMEOUT = 300
+# Short timeouts cost heartbeats and the lifeline's queries, so half of the terminations do without.
+PLAIN_HOOK_TIMEOUT = 60
 GLOBAL_TIMEOUT = 36000
 SWEEP_INTERVAL = 5
 # Shorter than any outage of Temporal or Kubernetes, so a clock that runs through one overrides a budget.

@@ -117,20 +117,21 @@ def _episode(dice: random.Random, kind: str) -> Episode:
     if kind == "spot-notice":
         episode.during.append(_termination(dice, spot=True))
     elif kind == "run-wedged":
-        episode.during.append(_termination(dice, announced=True))
+        episode.during.append(_termination(dice, exposed=True))
     elif kind == "bad-roll":
         forced = [True] * HOLD_AFTER_FORCED + [False]
         episode.during += [Termination(GUARDED, dice.random(), stuck_pod=stuck) for stuck in forced]
     elif kind in LONG_OUTAGES:  # One is waiting on a budget when it begins, and one arrives in it.
-        episode.before.append(replace(_termination(dice, announced=True), stuck_pod=True))
-        episode.during.append(_termination(dice, announced=True))
+        episode.before.append(replace(_termination(dice, exposed=True), stuck_pod=True))
+        episode.during.append(_termination(dice, exposed=True))
     else:
-        episode.before.append(_termination(dice, announced=True))
+        episode.before.append(_termination(dice, exposed=True))
     return episode
 
 
-def _termination(dice: random.Random, spot: bool = False, announced: bool = False) -> Termination:
-    names = [name for name in GROUPS if name != UNANNOUNCED or not (spot or announced)]
+def _termination(dice: random.Random, spot: bool = False, exposed: bool = False) -> Termination:
+    """An `exposed` one meets a fault, and so gets a short hook timeout."""
+    names = [BALANCED, SHARED, PATIENT] if spot or exposed else list(GROUPS)
     [group] = dice.choices(names, [GROUPS[name] for name in names])
     return Termination(
         group,

@@ -25,6 +25,7 @@ SLOW_WARM_UP = 3
 # A group keeps this many in service, so that pods and traffic have somewhere to go.
 RESERVE = 2
 FOREIGN_HOOK_TIMEOUT = 8
+LONGER_TIMEOUTS = {PLAIN: scale.PLAIN_HOOK_TIMEOUT, UNANNOUNCED: scale.UNANNOUNCED_HOOK_TIMEOUT}
 
 Chore = Callable[[], bool]  # Tried again until it returns True.
 
@@ -95,7 +96,7 @@ class Stage:
 
     def _build_group(self, name: str, size: int) -> Group:
         site = self._site
-        timeout = scale.UNANNOUNCED_HOOK_TIMEOUT if name == UNANNOUNCED else scale.HOOK_TIMEOUT
+        timeout = LONGER_TIMEOUTS.get(name, scale.HOOK_TIMEOUT)
         group = site.group(size, hook=False, name=name)
         hook = partial(site.cloud.put_hook, name, target=site.queue.arn, global_timeout=scale.GLOBAL_TIMEOUT)
         # EventBridge brings every hook, so one that also targets the queue comes twice.
