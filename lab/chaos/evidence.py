@@ -109,7 +109,7 @@ class Evidence:
     calls: list[Call] = field(default_factory=list)
     disturbances: list[Disturbance] = field(default_factory=list)
     resumes: list[float] = field(default_factory=list)  # Of the group that forced drains put on hold.
-    errors: list[tuple[str, str]] = field(default_factory=list)  # The log file's name, and the line.
+    errors: list[tuple[str, str]] = field(default_factory=list)  # An instance or a log file, and the line.
     exits: list[tuple[str, int]] = field(default_factory=list)  # Unasked, or after SIGTERM but not with 0.
     unfinished: list[str] = field(default_factory=list)  # Instances whose run was still open at the end.
 

@@ -1,5 +1,6 @@
 """Plays a script: terminations from this thread, and one fault at a time from another."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from lab.site import Site
 TICK = 0.1
 # After a fault, time for a heartbeat to get through before the next one.
 BREATHER = 2.0
+RUN_ID = re.compile(r"'run_id': '([0-9a-f-]{36})'")
 
 
 class Stalled(Exception):
@@ -63,7 +65,7 @@ class Run:
             calls=[call for call in list(site.cloud.calls) if call.access_key == site.access_key],
             disturbances=self._faults.history,
             resumes=self._operator.resumes,
-            errors=[(w.log.name, str(line)) for w in site.started_workers for line in w.errors()],
+            errors=_errors(site),
             exits=self._crew.bad_exits,
         )
 
@@ -119,6 +121,23 @@ class Run:
             if time.monotonic() > deadline:
                 raise Stalled(f"waited {scale.STALL} s for {what}")
             time.sleep(TICK)
+
+
+def _errors(site: Site) -> list[tuple[str, str]]:
+    errors = [(worker.log.name, str(line)) for worker in site.started_workers for line in worker.errors()]
+    # The SDK only warns of a history that does not replay, though that can wedge its run for good.
+    for worker in site.started_workers:
+        for text in (str(line["event"]) for line in worker.logs()):
+            if "Nondeterminism" in text and (run_id := RUN_ID.search(text)):
+                errors.append((site.run(_instance_of(site, run_id[1])) or worker.log.name, text))
+    return errors
+
+
+async def _instance_of(site: Site, run_id: str) -> str | None:
+    async for run in site.client.list_workflows(f"RunId = '{run_id}'"):
+        if match := re.search(r"i-[0-9a-f]+$", run.id):
+            return match[0]
+    return None
 
 
 def _removals(site: Site) -> list[Removal]:
