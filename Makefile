@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
 
+# Modules are compiled when they are first used, which is far quicker than compiling all that pip installs.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test lint
 
 help:

@@ -42,6 +42,8 @@ def clean_environment() -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if not name.startswith(USER_SETTINGS) and not name.lower().endswith("_proxy")
+        # The image holds compiled modules. Without them, each workflow's sandbox would compile its own.
+        if name != "PYTHONDONTWRITEBYTECODE"
     }
 
 

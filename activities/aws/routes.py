@@ -1,8 +1,9 @@
 """Which of a group's hooks are ours, for when there is no message to go by."""
 
-from activities.aws.clients import Aws, AwsError, pages
+from activities.aws.clients import Aws
 from activities.aws.hooks import HookDefinition, Hooks
 from activities.aws.queue import Queue
+from activities.aws.topics import is_subscribed
 from activities.errors import Denied
 from activities.features import Feature
 from activities.ownership import Identifier
@@ -32,13 +33,9 @@ class Routes:
         if not topic or not self._tracing.worth_trying:
             return False
         try:
-            async for page in pages(self._aws.call, "sns", "list_subscriptions_by_topic", TopicArn=topic):
-                self._tracing.works()
-                if any(self._queue.has_arn(item["Endpoint"]) for item in page["Subscriptions"]):
-                    return True
+            reaches = await is_subscribed(self._aws, self._queue, topic)
         except Denied as denied:
             self._tracing.turn_off(denied)
-        except AwsError as error:
-            if error.code != "NotFound":
-                raise
-        return False
+            return False
+        self._tracing.works()
+        return reaches

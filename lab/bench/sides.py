@@ -1,10 +1,8 @@
 """The two contenders. Each gets a site of its own for one trial, and leaves nothing running after it."""
 
-import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -41,7 +39,7 @@ class Ours:
         self.site = site
 
     def start(self) -> Sequence[Process]:
-        return self.site.workers(WORKERS, env=_bytecode(self.site.lab))
+        return self.site.workers(WORKERS)
 
     def wait_until_done(self, terminations: int) -> None:
         until(lambda: histories.finished(self.site) >= terminations, "the workflows to finish", 300)
@@ -57,7 +55,6 @@ class Baseline:
         program = [sys.executable, "-P", str(Path(__file__).with_name("baseline.py"))]
         command = [*program, site.queue.url, str(DRAINS_AT_ONCE // WORKERS), str(site.folder / "discovery")]
         env = {**clean_environment(), **site.lab.env(site.access_key), "KUBECONFIG": str(site.kubeconfig)}
-        env |= _bytecode(site.lab)
         env["HOME"] = str(site.folder)  # Where kubectl would look for the user's preferences.
         processes = []
         for number in range(1, WORKERS + 1):
@@ -87,16 +84,3 @@ def baseline(lab: Lab) -> Iterator[Side]:
 
 
 SIDES = {"baseline": baseline, "ours": ours}
-
-
-def _bytecode(lab: Lab) -> dict[str, str]:
-    """The image holds compiled modules. Without them, each workflow's sandbox would compile its own."""
-    if not sys.dont_write_bytecode:
-        return {}
-    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(lab.folder / "bytecode")}
-
-
-def _kill_with_children(process: Process) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)  # It leads a session of its own.
-    process.kill()
