@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from lab.chaos.checker import died_with_its_worker
 from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, Evidence, Violation, by
 from lab.chaos.moves import due_holds
 from lab.chaos.script import PATIENT
@@ -56,10 +57,12 @@ def count_faults(seen: Evidence) -> dict[str, int]:
 
 def count_exercised(seen: Evidence) -> dict[str, int]:
     """How much there was to judge: a promise that nothing tried is kept too easily."""
-    hooks = [action.hook_name for machine in seen.machines for action in machine.actions]
+    actions = [action for machine in seen.machines for action in machine.actions]
+    hooks = [action.hook_name for action in actions]
     moved = [pod for pod in seen.pods if pod.deleted and pod.labels.get("app", "").startswith(SURGE_LABEL)]
     return {
         "launches": hooks.count(LAUNCH_HOOK),
+        "launches lost with their worker": sum(died_with_its_worker(action, seen) for action in actions),
         "foreign hooks": sum(name not in OUR_HOOKS for name in hooks),
         "pods evicted": sum(pod.evicted for pod in seen.pods),
         "budgets overridden": sum(removal.overrode for removal in seen.removals),

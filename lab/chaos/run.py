@@ -19,6 +19,7 @@ from lab.site import Site
 TICK = 0.1
 # After a fault, time for a heartbeat to get through before the next one.
 BREATHER = 2.0
+NO_REPLAY = re.compile("Nondeterminism|Fatal error in workflow machines")
 RUN_ID = re.compile(r"'run_id': '([0-9a-f-]{36})'")
 
 
@@ -128,7 +129,7 @@ def _errors(site: Site) -> list[tuple[str, str]]:
     # The SDK only warns of a history that does not replay, though that can wedge its run for good.
     for worker in site.started_workers:
         for text in (str(line["event"]) for line in worker.logs()):
-            if "Nondeterminism" in text and (run_id := RUN_ID.search(text)):
+            if NO_REPLAY.search(text) and (run_id := RUN_ID.search(text)):
                 errors.append((site.run(_instance_of(site, run_id[1])) or worker.log.name, text))
     return errors
 

@@ -93,7 +93,7 @@ def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -
     if outage := next((each for each in episodes if each.fault.kind.startswith("temporal")), None):
         # The reclaim comes before Temporal is back, so only the lifeline can have drained the node.
         outage.fault = replace(outage.fault, seconds=LONGEST_TEMPORAL_OUTAGE)
-        outage.during.append(_termination(dice, spot=True))
+        outage.during.insert(0, _termination(dice, spot=True))
     needed = sum(len(each.before) + len(each.during) for each in episodes)
     if terminations < needed:
         raise TooFewTerminations(f"these faults need at least {needed} terminations")

@@ -65,7 +65,8 @@ class Stage:
             for instance in self.groups[plan.group].instances
             if (machine := self.machines.get(instance.id)) and machine.ready and not machine.doomed
         ]
-        if len(serving) <= RESERVE:
+        # A Spot notice cannot wait for replacements, which an outage holds up.
+        if len(serving) <= (RESERVE - 1 if plan.spot else RESERVE):
             return None
         if plan.only_replica:
             hosts = {pod.node for pod in self._site.records(f"{SURGE_LABEL}-{plan.group}") if not pod.deleted}
