@@ -39,6 +39,12 @@ def test_the_operator_is_warned_when_pods_would_die(order, kind, causes, step, k
     assert consequence(Order(order), kind, status(*causes), Step(step)).kills_pods is kills
 
 
+def test_skipping_the_last_wait_before_the_release_lists_whatever_pods_remain():
+    waiting = status("hook").model_copy(update={"step": Step.BALANCERS})
+
+    assert consequence(Order.SKIP, "terminate", waiting, Step.BALANCERS).kills_pods
+
+
 def test_only_signals_that_would_help_are_suggested():
     assert list(dict(remedies(status("hook", patience_ends=60)))) == ["extend", "force", "hold"]
     assert list(dict(remedies(status("manual", patience_ends=60)))) == ["extend", "force", "abort"]

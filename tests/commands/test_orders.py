@@ -97,7 +97,7 @@ def test_a_group_hold_covers_runs_in_progress_and_runs_yet_to_come(served, comma
     served.cloud.terminate(later.id)
     served.cloud.terminate(elsewhere.id)
 
-    assert "and 1 that were draining" in held
+    assert "and 1 already draining" in held
     assert served.result(elsewhere)["result"] == "drained"
     for instance in (draining, later):
         assert f"group {group.name} is held: bad image" in timeline(until_held(served, instance))

@@ -7,6 +7,7 @@ from workflows.contract import Order, Status, Step
 MANUAL_DRAIN = "manual drain"
 _UNDOABLE = (MANUAL_DRAIN, "rebalance notice")
 _UNDRAINED = (Step.FIND_NODE, Step.CORDON, Step.DRAIN)
+_BEFORE_RELEASE = (Step.VOLUMES, Step.BALANCERS, Step.AFTER_DRAIN, Step.COMPLETE)
 _GIVEN_UP = {
     Step.CAPACITY: "The drain starts without waiting for replacement nodes.",
     Step.SLOT: "The drain starts without waiting for its turn.",
@@ -14,6 +15,7 @@ _GIVEN_UP = {
     Step.VOLUMES: "The run goes on with volumes still attached, so their pods may be slow to start elsewhere.",
     Step.BALANCERS: "The run goes on while load balancers still drain, so open connections may be cut.",
     Step.READY: "The instance goes into service although its Node may not be Ready.",
+    Step.COMPLETE: "The hook is completed in any case. If the run is held at this step, the hold ends.",
     Step.DELETE_NODE: "The Node is kept.",
 }
 
@@ -46,23 +48,21 @@ def consequence(order: Order, kind: str, status: Status, step: Step) -> Conseque
         if is_doomed:
             return Consequence("The node is not drained, and AWS terminates the instance.", True)
         return Consequence("The node is not drained. If this is `drain --terminate`, it is terminated.", True)
-    return Consequence(_GIVEN_UP.get(step, f"The run gives up step {step} and goes on."))
+    # After a drain that was skipped, these steps are all that keeps its pods alive.
+    releases = kind == "terminate" and is_doomed and step == status.step and step in _BEFORE_RELEASE
+    return Consequence(_GIVEN_UP.get(step, f"The run gives up step {step} and goes on."), releases)
 
 
 def remedies(status: Status) -> list[tuple[str, str]]:
     """Commands, each with its effect. Only a pod that the patience applies to is moved by ending that."""
     if status.patience_ends:
         found = [
-            ("extend", "respect the budgets for longer"),
-            ("force", "delete the blocked pods, with grace"),
+            ("extend", "more time for budgets"),
+            ("force", "delete the blocked pods"),
         ]
     else:
-        found = [("skip", f"give up step {status.step}; it asks first")]
-    stop = (
-        ("hold", "stop, and keep the instance alive")
-        if _is_doomed(status)
-        else ("abort", "call the drain off")
-    )
+        found = [("skip", f"give up {status.step}")]
+    stop = ("hold", "pause, instance alive") if _is_doomed(status) else ("abort", "call the drain off")
     return [*found, stop]
 
 

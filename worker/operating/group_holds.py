@@ -27,7 +27,7 @@ async def hold(deployment: Deployment, screen: Screen, group: str | None, reason
         raise Unavailable(
             "the hold was sent but is not in force; someone may have resumed at the same moment"
         )
-    covered = f"That covers runs yet to come, and {len(taken.runs)} that were draining or waiting to."
+    covered = f"That covers runs yet to come, and {len(taken.runs)} already draining or waiting to."
     _report(screen, Order.HOLD, group, holds, [describe_hold(taken), covered])
 
 

@@ -1,5 +1,6 @@
 """What `status` has learnt, and its form for scripts."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,20 +71,22 @@ def hold_as_json(hold: GroupHold) -> dict[str, Any]:
 
 async def survey(deployment: Deployment) -> Overview:
     """Without workers it holds what Temporal itself knows, and says so in `problem`."""
-    runs, problem = Runs(deployment), None
-    holds: tuple[GroupHold, ...] = ()
-    try:
-        holds = (await deployment.slots()).holds
-    except Unanswered as error:
-        problem = error
+    runs = Runs(deployment)
     listed = await runs.open()
-    statuses = await runs.statuses(listed)
+    (holds, problem), statuses = await asyncio.gather(_holds(deployment), runs.statuses(listed))
     if not problem and (silent := statuses.count(None)):
         problem = Unanswered(f"{silent} of {len(listed)} runs did not answer; read the workers' logs")
     # A listing lags behind the runs, so it can hold one that has just finished.
     readings = [Reading.of(run, status) for run, status in zip(listed, statuses, strict=True)]
     readings = [reading for reading in readings if reading.step != Step.DONE]
     return Overview(sorted(readings, key=_need_of_attention), holds, problem)
+
+
+async def _holds(deployment: Deployment) -> tuple[tuple[GroupHold, ...], Unanswered | None]:
+    try:
+        return (await deployment.slots()).holds, None
+    except Unanswered as error:
+        return (), error
 
 
 def _need_of_attention(reading: Reading) -> tuple[bool, bool, bool, float]:

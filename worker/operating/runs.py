@@ -177,17 +177,18 @@ class Runs:
         return sorted(runs, key=lambda run: run.listed.start_time, reverse=True)
 
     async def statuses(self, runs: Sequence[Run]) -> list[Status | None]:
-        """None for a run that does not answer. If the workers go away meanwhile, the rest are not asked."""
-        turns, failures = asyncio.Semaphore(AT_ONCE), 0
+        """None for a run that does not answer. Once the workers seem to be away, the rest are not asked."""
+        # A stuck run fails slowly, and by then the others have answered.
+        turns, failures_allowed = asyncio.Semaphore(AT_ONCE), 1
 
         async def ask(run: Run) -> Status | None:
-            nonlocal failures
+            nonlocal failures_allowed
             async with turns:
-                if failures < AT_ONCE:
+                if failures_allowed > 0:
                     with suppress(Unanswered):
-                        status, failures = await self.status(run), 0
+                        status, failures_allowed = await self.status(run), AT_ONCE
                         return status
-                    failures += 1
+                    failures_allowed -= 1
             return None
 
         return await asyncio.gather(*map(ask, runs))

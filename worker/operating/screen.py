@@ -43,7 +43,7 @@ class Screen:
 
     def print(self, lines: Iterable[Text]) -> None:
         if text := list(lines):
-            self._console.print(Text("\n").join(text), soft_wrap=True)
+            self._console.print(Text("\n").join(text), soft_wrap=not self.is_terminal)
 
     def result(self, data: object, lines: Iterable[Text]) -> None:
         if self.is_json:

@@ -38,7 +38,7 @@ def overview_lines(overview: Overview, now: float, width: int) -> list[Text]:
         if not has_room:
             lines.append(line(f"  {wait}"))
     if first := next((reading for reading in readings if _condition(reading) == "blocked"), None):
-        lines += _advice(first, ("status", "see every pod, and the timeline"))
+        lines += _advice(first, ("status", "pods and timeline"))
     return lines
 
 
