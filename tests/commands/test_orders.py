@@ -6,8 +6,10 @@ from tests.stories import (
     blocked_drain,
     is_cordoned,
     timeline,
+    unblock,
     until_blocked,
     until_status,
+    until_step,
 )
 
 
@@ -45,7 +47,7 @@ def test_abort_and_skip_list_the_pods_that_would_die_and_ask(served, command):
     served.pod("queued", on=second)
     served.daemonset("agent", served.cloud.group(first.group))
     served.cloud.terminate(second.id)
-    until_status(served, second, lambda status: status["step"] == "slot", "the wait for a slot")
+    until_step(served, second, "slot")
 
     # Its drain has not begun, so the run itself knows of no pod.
     declined = command(served, "abort", second.id, input="n\n", expect=1)
@@ -64,17 +66,18 @@ def test_abort_and_skip_list_the_pods_that_would_die_and_ask(served, command):
     assert [action(served, each).outcome for each in (first, second)] == ["CONTINUE", "ABANDON"]
 
 
+@pytest.mark.policy(maxGroupDrainConcurrency=1)
 def test_a_skip_applies_to_the_step_that_was_shown_even_if_the_run_moves_on(served, command, monkeypatch):
-    group = served.group(2)
-    instance = group.instances[0]
-    served.deployment("stuck", 1, group, on=instance)
-    served.budget("stuck", max_unavailable=0)
-    command(served, "hold", "--group", group.name)
+    ahead = blocked_drain(served)
+    group = served.cloud.group(ahead.group)
+    [instance] = [each for each in group.instances if each.id != ahead.id]
+    served.deployment("db", 1, group, on=instance)
+    served.budget("db", max_unavailable=0)
     served.cloud.terminate(instance.id)
-    assert until_held(served, instance)["step"] == "slot"
+    until_step(served, instance, "slot")
 
     def agree_slowly(*_, **__):
-        served.signal(instance, "resume")
+        unblock(served)
         return until_blocked(served, instance)
 
     monkeypatch.setattr("click.confirm", agree_slowly)
@@ -82,7 +85,6 @@ def test_a_skip_applies_to_the_step_that_was_shown_even_if_the_run_moves_on(serv
 
     assert served.status(instance)["step"] == "drain"
     assert action(served, instance).outcome is None
-    command(served, "resume", "--group", group.name)
 
 
 def test_a_group_hold_covers_runs_in_progress_and_runs_yet_to_come(served, command):
