@@ -1,8 +1,10 @@
 """The two contenders. Each gets a site of its own for one trial, and leaves nothing running after it."""
 
+import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -84,3 +86,9 @@ def baseline(lab: Lab) -> Iterator[Side]:
 
 
 SIDES = {"baseline": baseline, "ours": ours}
+
+
+def _kill_with_children(process: Process) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)  # It leads a session of its own.
+    process.kill()
