@@ -22,6 +22,7 @@ from activities.execution import HEARTBEATS_PER_TIMEOUT, Supervision
 from activities.uptime import Uptime
 from activities.values import Value
 from worker.logs import CORE_LOGGER
+from worker.replays import GuardedRunner
 from workflows.chores import Census, HookSync, Restore, Sweep
 from workflows.launch import Launch
 from workflows.lookup import Lookup
@@ -53,7 +54,7 @@ def make_runtime(metrics_address: str) -> Runtime:
 def sandbox() -> SandboxedWorkflowRunner:
     """Workflow code is reloaded and restricted for each run. Modules that only define values are shared."""
     shared = ("activities", "workflows.contract", "workflows.names")
-    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
+    return GuardedRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
 
 
 class Runner:
