@@ -73,6 +73,8 @@ class Steps(Pass):
 
     async def wait_for_slot(self) -> None:
         if self._may_evict:
+            if self._run.control.paused:  # Or it would be shown, and skipped, as still at its cordon.
+                self._run.journal.enter(Step.SLOT)
             await self._run.waits.get_slot(Step.DRAIN)
         else:
             self._run.slot.free()
@@ -172,7 +174,6 @@ class Steps(Pass):
 
     async def _delete_node(self, node: NodeRef, *, keep: bool) -> None:
         run = self._run
-        run.journal.enter(Step.DELETE_NODE)
         returning = [item.notice for item in run.notices.all if item.notice.may_return]
         back = max(
             (n.deadline + STOP_SETTLES if n.deadline else workflow.time() for n in returning), default=None
@@ -180,6 +181,7 @@ class Steps(Pass):
         removal = NodeRemoval(instance_id=self._instance_id, node=node, keep=True, returns_after=back)
         deleted = None
         if not (keep or returning or run.control.keep_node):
+            run.journal.enter(Step.DELETE_NODE)
             handle = run.calls.start(
                 Activities.delete_node, removal.model_copy(update={"keep": False}), node.name, long=True
             )
