@@ -12,24 +12,27 @@ def fewest_ready(records, since):
 
 
 def test_every_node_is_replaced_during_a_broken_rollout(site, release):
-    group = site.group(size=2, heartbeat_timeout=30)
-    old = group.instances
-    site.deployment("web", 3, group, start=0.5, stop=0.5)
+    group = site.group(size=3, heartbeat_timeout=30)
+    first, *others = old = group.instances
+    site.deployment("web", 4, group, start=0.5, stop=0.5)
     site.budget("web", max_unavailable=1)
-    values = {"replicas": 2, "nodeSelector": {"lab/group": group.name}}
-    release.apply({**values, "config": {"drainTimeout": "10m"}})
+    release.apply({"config": {"drainTimeout": "10m"}, "nodeSelector": {"lab/group": group.name}})
     release.wait_rolled_out()
     originals = release.records()
     assert {pod.node for pod in originals} == set(map(site.node_name, old))
     began = max(pod.ready for pod in originals + site.records("web"))
 
+    site.cloud.terminate(first.id, replace=True)
+    until(lambda: any(pod.evicted for pod in originals), "a worker to be evicted")
     # The file is wrong too, so the old release's replicas come back only if they keep their own.
-    release.apply({**values, "image": {"tag": "broken"}, "config": {"noSuchKey": 1}})
+    release.apply(
+        {"image": {"tag": "broken"}, "config": {"noSuchKey": 1}, "nodeSelector": {"lab/group": group.name}}
+    )
     until(lambda: any(len(release.processes(pod.name)) > 1 for pod in release.records()), "a crash loop")
-    for instance in old:
+    for instance in others:
         site.cloud.terminate(instance.id, replace=True)
     until(lambda: not any(map(site.node, old)), "the old Nodes to be deleted", timeout=180)
-    until(lambda: sum(map(is_ready, release.pods())) == 2, "two ready workers on the new nodes")
+    until(lambda: sum(map(is_ready, release.pods())) == 3, "three ready workers on the new nodes")
 
     for instance in old:
         [action] = site.cloud.actions(instance.id)
@@ -38,13 +41,13 @@ def test_every_node_is_replaced_during_a_broken_rollout(site, release):
             if pod.node == site.node_name(instance):
                 assert pod.evicted and not pod.killed and pod.stopped <= action.ended, pod
     completions = site.cloud.calls_to("CompleteLifecycleAction", site.access_key)
-    assert sum(call.error is None for call in completions) == 2
-    assert fewest_ready(site.records("web"), began) == 2
-    assert fewest_ready(release.records(), began) == 1
+    assert sum(call.error is None for call in completions) == 3
+    assert fewest_ready(site.records("web"), began) == 3
+    assert fewest_ready(release.records(), began) == 2
 
     healthy = [pod for pod in release.records() if pod.ready]
     broken = [pod for pod in release.records() if not pod.ready and len(release.processes(pod.name)) > 1]
-    assert len(healthy) >= 4 and broken
+    assert len(healthy) >= 6 and broken
     for pod in healthy:
         [worker] = release.processes(pod.name)
         assert worker.exit_code == (0 if pod.deleted else None)
