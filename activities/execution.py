@@ -25,8 +25,9 @@ from activities.uptime import Uptime
 log = structlog.get_logger()
 
 PROGRESS_SIGNAL = "progress"
-HEARTBEATS_PER_TIMEOUT = 4
+HEARTBEATS_PER_TIMEOUT = 3
 LONGEST_RETRY_DELAY = 3.0
+LOCAL_SHARE = 0.6
 # A wait that is merely slow reports after this long, so that a quick drain adds nothing to the history.
 QUIET_TIME = 4.0
 
@@ -55,6 +56,8 @@ class _Supervised(ActivityInboundInterceptor):
         info = activity.info()
         structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, **_subject(input))
         _details.set([])
+        if info.is_local:
+            return await self._try_briefly(input, info)
         try:
             self._uptime.check_awake()
             async with alongside(_keep_beating(info)):
@@ -69,6 +72,18 @@ class _Supervised(ActivityInboundInterceptor):
             if _cancel_requested():
                 raise
             raise _expected("handed over to another worker", 0.01) from None
+
+    async def _try_briefly(self, input: ExecuteActivityInput, info: activity.Info) -> Any:
+        """A scheduled attempt follows a failure, and reports it. Temporal's own timeout would log warnings."""
+        assert info.start_to_close_timeout
+        try:
+            self._uptime.check_awake()
+            async with asyncio.timeout(info.start_to_close_timeout.total_seconds() * LOCAL_SHARE):
+                return await super().execute_activity(input)
+        except (Unavailable, TimeoutError, asyncio.CancelledError) as error:
+            raise ApplicationError(
+                str(error) or "not done in time", category=ApplicationErrorCategory.BENIGN
+            ) from None
 
 
 def _subject(input: ExecuteActivityInput) -> dict[str, object]:

@@ -59,13 +59,15 @@ class InstanceActivities:
         return await self.services.hooks.heartbeat(call.notice, first=call.first)
 
     @activity.defn
-    async def complete(self, call: Completion) -> None:
+    async def complete(self, call: Completion) -> bool:
+        """False if the hook is known to have ended without us."""
         was_open = await self.services.hooks.complete(call.notice, call.result)
         log.info(
             "hook completed" if was_open else "hook had ended", hook=call.notice.title, result=call.result
         )
         if call.tally:
             await ReportActivities(self.services).tally(call.tally)
+        return was_open or activity.info().attempt > 1  # An earlier attempt's reply may have been lost.
 
     @activity.defn
     async def gate(self, call: GateCall) -> Waited:

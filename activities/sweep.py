@@ -1,6 +1,7 @@
 """Finds instances that wait on a hook of ours with no run that knows of it, and starts one."""
 
 import time
+from collections.abc import AsyncIterator, Callable
 
 import structlog
 from prometheus_client import Counter
@@ -37,17 +38,7 @@ class SweepActivities:
 
     @activity.defn
     async def sweep(self, _: None) -> list[str]:
-        try:
-            asked = time.time()
-            members = [
-                (item["InstanceId"], item["AutoScalingGroupName"], item["LifecycleState"])
-                async for page in pages(self._aws.call, "autoscaling", "describe_auto_scaling_instances")
-                for item in page["AutoScalingInstances"]
-            ]
-        except Denied as denied:
-            self._sweeping.turn_off(denied)
-            return []
-        self._sweeping.works()
+        asked, members = time.time(), await self._members()
         waiting = [member for member in members if member[2] in WAITS_ON]
         running = await self._runs.open_run_ids() if waiting else set()
         found = []
@@ -58,12 +49,36 @@ class SweepActivities:
                 is_running = self._runs.run_id(notice) in running
                 if is_running and (len(notices) == 1 or await self._runs.has_heard(notice)):
                     continue
-                if await self._adopt(notice):
+                if dated := await self._confirm(notice):
+                    await self._runs.hand_over(dated)
+                    log.warning("the sweep found a hook with no run", instance=instance_id, hook=notice.title)
+                    SWEPT.inc()
                     found.append(instance_id)
         for instance_id, _group, state in members:
             if state == "InService":
                 await self._restore_if_back(instance_id, asked)
         return found
+
+    async def open_hooks(self, is_known: Callable[[str], bool]) -> AsyncIterator[Notice]:
+        """Those of the instances that are not known. It needs nothing of Temporal."""
+        for instance_id, group, state in await self._members():
+            if state in WAITS_ON and not is_known(instance_id):
+                for notice in await self._possible_notices(instance_id, group, state):
+                    if dated := await self._confirm(notice):
+                        yield dated
+
+    async def _members(self) -> list[tuple[str, str, str]]:
+        try:
+            members = [
+                (item["InstanceId"], item["AutoScalingGroupName"], item["LifecycleState"])
+                async for page in pages(self._aws.call, "autoscaling", "describe_auto_scaling_instances")
+                for item in page["AutoScalingInstances"]
+            ]
+        except Denied as denied:
+            self._sweeping.turn_off(denied)
+            return []
+        self._sweeping.works()
+        return members
 
     async def _possible_notices(self, instance_id: str, group: str, state: str) -> list[Notice]:
         return [
@@ -78,16 +93,14 @@ class SweepActivities:
             if hook.transition in WAITS_ON[state]
         ]
 
-    async def _adopt(self, notice: Notice) -> bool:
+    async def _confirm(self, notice: Notice) -> Notice | None:
+        """The notice with its true time, if its hook is ours and open."""
         if not (await self._services.identifier.identify(notice.instance_id, [notice])).ours:
-            return False
+            return None
         # No Describe call says which of its hooks an instance waits on. A heartbeat does.
         if not (await self._services.hooks.heartbeat(notice)).open:
-            return False
-        await self._runs.hand_over(notice.model_copy(update={"time": await self._began(notice)}))
-        log.warning("the sweep found a hook with no run", instance=notice.instance_id, hook=notice.title)
-        SWEPT.inc()
-        return True
+            return None
+        return notice.model_copy(update={"time": await self._began(notice)})
 
     async def _restore_if_back(self, instance_id: str, in_service_at: float) -> None:
         """An instance can return from a warm pool, or a Spot stop, with no launch hook to tell us."""

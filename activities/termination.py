@@ -51,16 +51,21 @@ class TerminationActivities:
     @activity.defn
     async def deregister(self, work: Work) -> Deregistered:
         memberships: tuple[Membership, ...] = ()
-        editor = self.services.editor
+        editor, balancers = self.services.editor, self.services.balancers
 
         async def leave(stopwatch: Stopwatch) -> Waited:
             nonlocal memberships
-            steps = Deregistration(self.services.balancers, work.instance_id, stopwatch)
-            if (
-                work.urgent
-            ):  # Controllers act on the labels by themselves, so this is already a deregistration.
+            steps = Deregistration(balancers, work.instance_id, stopwatch)
+            # A search takes too long for a local attempt.
+            if activity.info().is_local and await balancers.candidates(
+                work.instance_id, work.policy, work.since
+            ):
+                return stopwatch.ended("interrupted")
+            # Controllers act on the labels by themselves, so this is already a deregistration.
+            if work.urgent:
                 await editor.exclude_from_balancers(work.node)
-            found = await steps.discover(work.policy, work.since)
+            if found := await steps.discover(work.policy, work.since):
+                await self._wait_for_neighbours(work, stopwatch)  # Or they would count as healthy targets.
             limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
             note = await steps.spare_last_targets(found, limit, self.services.cluster.is_doomed)
             memberships = await steps.memberships(found, work.since)
@@ -78,10 +83,7 @@ class TerminationActivities:
         services = self.services
 
         async def empty(stopwatch: Stopwatch) -> Waited:
-            is_near = (work.limits.ceiling or math.inf) - time.time() <= work.policy.ceiling_lead
-            if activity.info().attempt == 1 and not is_near:
-                await services.cluster.arrivals.cordoned()
-                stopwatch.charge()
+            await self._wait_for_neighbours(work, stopwatch)
             drain = Drain(services.cluster, services.editor, work.node, work.policy, stopwatch)
             return await drain.run(services.uptime.check_awake)
 
@@ -136,6 +138,12 @@ class TerminationActivities:
                     return True
         await editor.close_notices(removal.node, removal.returns_after)
         return False
+
+    async def _wait_for_neighbours(self, work: Work, stopwatch: Stopwatch) -> None:
+        is_near = (work.limits.ceiling or math.inf) - time.time() <= work.policy.ceiling_lead
+        if activity.info().attempt == 1 and not (is_near or work.urgent):
+            await self.services.cluster.arrivals.cordoned()
+            stopwatch.charge()
 
     async def _shuts_down(self, instance_id: str) -> bool:
         began = activity.info().scheduled_time.timestamp()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +29,9 @@ os.environ.update(
     NO_PROXY=exempt,
     no_proxy=exempt,
 )
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -104,12 +104,14 @@ def build_services(
     )
 
 
-def build_activities(services: Services, settings: Settings) -> list[Callable[..., Any]]:
+def build_activities(
+    services: Services, settings: Settings, sweep: SweepActivities
+) -> list[Callable[..., Any]]:
     holders = (
         InstanceActivities(services),
         TerminationActivities(services),
         ReportActivities(services),
-        SweepActivities(services),
+        sweep,
         HookSyncActivities(services.aws, services.queue, settings.groups),
         SlotActivities(),
         LookupActivities(services),

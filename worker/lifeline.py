@@ -73,6 +73,11 @@ class Lifeline:
         if item:
             item.handed_over = True
 
+    async def cover(self, notice: Notice) -> None:
+        """Watch a hook that was found open while Temporal is away."""
+        await self._running.wait()
+        self._watch(notice)
+
     def watches(self, instance_id: str) -> bool:
         return any(item.notice.instance_id == instance_id for item in self._watched.values())
 

@@ -1,8 +1,11 @@
 """The Temporal workers of one replica, tuned so that another replica takes over within seconds."""
 
 import asyncio
+import gc
 import logging
+import pkgutil
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -18,6 +21,7 @@ from temporalio.runtime import (
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+import workflows as package
 from activities.execution import HEARTBEATS_PER_TIMEOUT, Supervision
 from activities.uptime import Uptime
 from activities.values import Value
@@ -34,6 +38,8 @@ from workflows.termination import Termination
 WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, HookSync, Restore, Lookup, Census)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
+# A task's timeout runs from when it is taken. Taking more would only make them late, and each late one is replayed.
+MOST_WORKFLOW_TASKS = 12
 # Each open poll of a frozen worker swallows a task for one takeover time, so there are few.
 POLLS = 2
 # A call that is under way gets this long to finish on SIGTERM. A wait is handed over at once.
@@ -51,9 +57,16 @@ def make_runtime(metrics_address: str) -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
 
 
-def sandbox() -> SandboxedWorkflowRunner:
-    """Workflow code is reloaded and restricted for each run. Modules that only define values are shared."""
-    shared = ("activities", "workflows.contract", "workflows.names")
+def sandbox(*, reload_all: bool = False) -> SandboxedWorkflowRunner:
+    """Each run gets its own, restricted copy of the module that defines its workflow.
+
+    The modules that those are built from keep no state, and reloading them was a quarter of a worker's time in a
+    burst. The replay tests reload them too, which subjects them to the same restrictions.
+    """
+    shared = {"activities", "workflows.contract", "workflows.names"}
+    if not reload_all:
+        parts = {module.name for module in pkgutil.iter_modules(package.__path__, "workflows.")}
+        shared |= parts - {each.__module__ for each in WORKFLOWS}
     return GuardedRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
 
 
@@ -83,7 +96,9 @@ class Runner:
                 workflow_runner=sandbox(),
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2 * POLLS),
                 nonsticky_to_sticky_poll_ratio=0.5,
-                sticky_queue_schedule_to_start_timeout=timedelta(seconds=takeover_time / 3),
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=takeover_time),
+                max_concurrent_workflow_tasks=MOST_WORKFLOW_TASKS,
+                workflow_task_executor=ThreadPoolExecutor(MOST_WORKFLOW_TASKS, "workflow"),
                 graceful_shutdown_timeout=SHUTDOWN_GRACE,
                 **shared,
             ),
@@ -95,6 +110,7 @@ class Runner:
         return all(worker.is_running for worker in self._workers)
 
     async def run(self) -> None:
+        gc.freeze()  # The libraries' million objects would otherwise be walked in every full collection.
         await asyncio.gather(*(worker.run() for worker in self._workers))
 
     async def shutdown(self) -> None:

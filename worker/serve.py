@@ -8,6 +8,7 @@ import sys
 import structlog
 
 from activities.errors import Misconfigured
+from activities.sweep import SweepActivities
 from activities.tasks import first_of
 from worker.adoption import adopt_legacy_work
 from worker.assembly import build_activities, build_services, check_secrets, open_cluster
@@ -15,6 +16,7 @@ from worker.connections import names_for, open_aws
 from worker.intake import Intake
 from worker.lifeline import Lifeline
 from worker.logs import configure_logging
+from worker.lookout import look_out
 from worker.namespace import check_sharing, keep_up
 from worker.replica import Replica
 from worker.runner import WORKFLOWS
@@ -62,19 +64,21 @@ async def _run(settings: Settings, replica: Replica) -> None:
         temporal = Temporal(names_for(queue, settings), settings.takeover_time)
         services = build_services(settings, aws, queue, cluster, temporal)
         lifeline = Lifeline(temporal, services, queue.name)
+        sweep = SweepActivities(services)
         triage = Triage(cluster, services.identifier, Dispatcher(services, temporal, lifeline))
         await first_of(
             replica.work(
                 temporal,
                 services.uptime,
                 WORKFLOWS,
-                build_activities(services, settings),
+                build_activities(services, settings, sweep),
                 check=lambda client: check_sharing(client, temporal.names),
             ),
             keep_up(temporal, {SWEEP: settings.sweep_interval, HOOK_SYNC: settings.hook_sync_interval}),
             replica.announce(aws, cluster, temporal, services.uptime),
             Intake(aws, queue, triage, settings.polling_interval).run(),
             lifeline.run(),
+            look_out(temporal, sweep, lifeline, settings.sweep_interval),
             adopt_legacy_work(cluster, queue.name, lifeline),
             cluster.run(),
             services.uptime.run(),

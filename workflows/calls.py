@@ -1,5 +1,6 @@
 """The one place for activity timeouts and retries."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -56,11 +57,26 @@ class Calls:
             return await workflow.execute_local_activity_method(
                 method,
                 request,
-                start_to_close_timeout=self._heartbeat_timeout / 2,
+                start_to_close_timeout=self._heartbeat_timeout * 0.7,
                 retry_policy=RetryPolicy(maximum_attempts=1),
             )
         except ActivityError:
             return None
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    """For work that nothing awaits, whose failure would otherwise go unseen."""
+
+    def report(task: "asyncio.Task[None]") -> None:
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Exception) and not isinstance(
+            error, ActivityError
+        ):  # Ours are only ever cancelled.
+            workflow.logger.error("a background task failed", exc_info=error)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(report)
+    return task
 
 
 async def settle(handle: workflow.ActivityHandle[Out]) -> Out | None:

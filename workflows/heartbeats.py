@@ -11,7 +11,7 @@ from activities.instance import InstanceActivities
 from activities.notices import Cause, Notice
 from activities.requests import HookCall
 from activities.values import plain
-from workflows.calls import Calls
+from workflows.calls import Calls, in_background, wait_at_most
 from workflows.contract import NoticeStatus, Step
 from workflows.journal import Journal
 
@@ -76,6 +76,12 @@ class Notices:
             self.down = True
             self._journal.note("the instance is off, so there is nothing left to wait for")
 
+    def doubt_open_hooks(self) -> None:
+        """ABANDON on one hook cuts the others short, so each has to be shown open again."""
+        for item in self.unanswered:
+            if item.notice.hook:
+                item.state = "new"
+
     def stop_lapsing(self) -> None:
         for item in self.all:
             item.lapsed = False
@@ -97,13 +103,13 @@ class Notices:
         self.ours = True
         for item in self.unanswered:
             if item.notice.hook:
-                item.keeper = item.keeper or asyncio.create_task(self._keep_alive(item))
+                item.keeper = item.keeper or in_background(self._keep_alive(item))
             elif item.state == "new":
                 item.ceiling = item.notice.deadline
                 item.confirmed = not item.ceiling or item.ceiling > workflow.time()
                 item.state = "open" if item.confirmed else "closed"
                 if item.notice.cause == Cause.REBALANCE:
-                    item.keeper = asyncio.create_task(self._let_lapse(item))
+                    item.keeper = in_background(self._let_lapse(item))
 
     async def _let_lapse(self, item: Received) -> None:
         await workflow.sleep(max(1, self.recommendation_lasts), summary="until the recommendation lapses")
@@ -120,11 +126,12 @@ class Notices:
                 item.state = "closed"
                 self._journal.note(f"{notice.title} is not open")
                 return
-            item.last_heartbeat = workflow.time()
+            item.last_heartbeat = beat.sent or workflow.time()
             if item.state == "new":
                 self._confirm(item, beat.definition)
             pause = beat.definition.heartbeat_timeout / HEARTBEATS_PER_TIMEOUT
-            await workflow.sleep(pause, summary="until the next heartbeat")
+            late = min(max(0, workflow.time() - item.last_heartbeat), pause / 2)
+            await wait_at_most(pause - late, lambda: item.state == "new", "until the next heartbeat")
             self._journal.index()
 
     def _confirm(self, item: Received, hook: HookDefinition) -> None:

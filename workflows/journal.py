@@ -12,7 +12,7 @@ from workflows.contract import Entry, Result, SearchKey, Step
 # The history keeps every signal; the status keeps this many entries.
 LONGEST_TIMELINE = 200
 # Each update of a search attribute costs the server a write, so these are indexed only once they are seen to last.
-OFTEN_BRIEF = (Step.DEREGISTER, Step.DRAIN, Step.VOLUMES, Step.COMPLETE)
+OFTEN_BRIEF = (Step.CORDON, Step.DEREGISTER, Step.DRAIN, Step.VOLUMES, Step.COMPLETE)
 
 
 class Journal:

@@ -60,6 +60,8 @@ class Pass:
                     await self._answer(item, subject, result)
         for item in answering:
             item.state = "closed"
+        if result in self.abandons:
+            run.notices.doubt_open_hooks()
         if result not in UNTOUCHED or run.journal.result is None:
             run.journal.result = result
         if not any(item.state == "open" for item in run.notices.unanswered):
@@ -83,9 +85,10 @@ class Pass:
             result=answer,
             tally=run.publicity.take_tally(subject, result, abandoned=abandoned) if is_last else None,
         )
-        await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
+        accepted = await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
         item.state = "closed"
-        run.journal.note(f"{item.notice.title} completed with {answer}")
+        ending = f"completed with {answer}" if accepted else f"had ended before it could get {answer}"
+        run.journal.note(f"{item.notice.title} {ending}")
 
     async def _call_gate(self, step: Step, call: GateCall) -> bool:
         """False if it failed."""

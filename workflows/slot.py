@@ -8,7 +8,7 @@ from temporalio.exceptions import FailureError
 
 from activities.progress import Progress
 from activities.slots import CLAIM_SIGNAL, Answer, Claim
-from workflows.calls import wait_at_most
+from workflows.calls import in_background, wait_at_most
 from workflows.clocks import Clocks
 from workflows.contract import Step
 from workflows.control import Control
@@ -47,7 +47,7 @@ class Slot:
 
     def request_early(self) -> None:
         self.request()
-        self._minder = asyncio.create_task(self._free_if_unused())
+        self._minder = in_background(self._free_if_unused())
 
     async def _free_if_unused(self) -> None:
         """A node that cannot be cordoned must not keep the others waiting."""

@@ -13,7 +13,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import FailureError
 
 from activities.slots import ANSWER_SIGNAL, CLAIM_SIGNAL, Answer, Claim, RollCall, SlotActivities, SlotsState
-from workflows.calls import Calls
+from workflows.calls import Calls, in_background
 from workflows.contract import SLOTS, STATUS_QUERY, TERMINATION, Order
 from workflows.holds import GroupHolds
 from workflows.signals import decode, read_instruction
@@ -64,7 +64,7 @@ class DrainSlots:
     async def run(self, state: SlotsState) -> None:
         if state.claims is None:
             await self._call_the_roll()
-        audits = asyncio.create_task(self._audit())
+        audits = in_background(self._audit())
         while not self._is_long():
             await workflow.wait_condition(lambda: self._changed or self._is_long())
             self._changed = False

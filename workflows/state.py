@@ -14,7 +14,7 @@ from activities.policy import Policy
 from activities.progress import Checkpoint
 from activities.slots import ANSWER_SIGNAL, Answer
 from activities.values import plain
-from workflows.calls import Calls
+from workflows.calls import Calls, in_background
 from workflows.clocks import Clocks
 from workflows.contract import NOTICE_SIGNAL, Report, Result, RunRequest, Status, Step
 from workflows.control import Control
@@ -48,8 +48,8 @@ class RunState:
     async def has_more_to_do(self) -> bool:
         if not self._duties:
             self._duties = [
-                asyncio.create_task(self.clocks.keep_time()),
-                asyncio.create_task(self.slot.keep_informed()),
+                in_background(self.clocks.keep_time()),
+                in_background(self.slot.keep_informed()),
             ]
         await workflow.wait_condition(
             lambda: (self.slot.settled and self.publicity.settled) or bool(self.notices.unanswered)

@@ -10,7 +10,7 @@ from activities.kube.nodes import NodeRef
 from activities.notices import Cause
 from activities.requests import Deregistered, GateCall, NodeRemoval, Subject, Work
 from activities.termination import TerminationActivities as Activities
-from workflows.calls import settle
+from workflows.calls import in_background, settle
 from workflows.contract import ABANDONS, Result, Step
 from workflows.passes import Pass
 from workflows.state import RunState
@@ -58,7 +58,7 @@ class Steps(Pass):
             )
             self._may_evict = bool(exists)
             if exists:
-                self._recorder = asyncio.create_task(self._record_later_notices(subject))
+                self._recorder = in_background(self._record_later_notices(subject))
                 causes = ", ".join(notice.title for notice in subject.notices)
                 run.publicity.tell(
                     "started", f"Node {run.journal.node} is cordoned and will be drained ({causes})."

@@ -97,7 +97,7 @@ class Waits:
         self._turn, self._listening = self._turn + 1, True
         work = work.model_copy(update={"limits": limits, "spent": clocks.spent, "turn": self._turn})
         waited = await self._calls.try_here(method, work) if step in OFTEN_INSTANT else None
-        if waited is None:
+        if waited is None or waited.end == "interrupted":
             handle = self._calls.start(method, work, self._journal.node, long=True)
             await workflow.wait_condition(
                 lambda: handle.done() or outdated() or give_way() or control.interrupts(step)

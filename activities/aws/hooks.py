@@ -37,6 +37,7 @@ class HookDefinition(Value):
 
 class Beat(Value):
     open: bool
+    sent: float | None = None  # A busy run may read this much later.
     definition: HookDefinition = HookDefinition()
 
 
@@ -59,13 +60,14 @@ class Hooks:
 
     async def heartbeat(self, notice: Notice, *, first: bool = False) -> Beat:
         assert notice.hook
+        sent = time.time()
         is_open = await self._act("record_lifecycle_action_heartbeat", notice)
         if first and not is_open and (unsettled := notice.time + NEW_ACTION_SETTLES - time.time()) > 0:
             await asyncio.sleep(min(unsettled, NEW_ACTION_SETTLES))
             is_open = await self._act("record_lifecycle_action_heartbeat", notice)
         if not is_open:
             return Beat(open=False)
-        return Beat(open=True, definition=await self.definition(notice.hook) or HookDefinition())
+        return Beat(open=True, sent=sent, definition=await self.definition(notice.hook) or HookDefinition())
 
     async def complete(self, notice: Notice, result: HookResult) -> bool:
         """False if it had already ended, perhaps by an earlier call of ours whose reply was lost."""

@@ -91,6 +91,7 @@ class KubeApi:
             yield page
             if not page["metadata"].get("continue"):
                 return
+            query.pop("resourceVersion", None)
             query["continue"] = page["metadata"]["continue"]
 
     async def watch(self, path: str, seconds: int, **query: str | int) -> AsyncIterator[Json]:

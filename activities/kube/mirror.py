@@ -117,13 +117,17 @@ class Mirror(Generic[T]):
         self._refresh_wanted.clear()
         # A short watch proves a large collection current for far less than a listing, but takes a second.
         if self._version is None or (wanted and self._query):
-            await self._list()
+            await self._list(cached=self._query != {} and not (wanted or self.loaded))
         elif not wanted:
             return
         elif not await self._watch(1):
             await self._list()
         self._fresh_as_of, self.problem = began, None
         self._changed()
+        if (
+            wanted and self._query
+        ):  # A drain that is done cancels us now, which spares a watch and its connection.
+            await asyncio.sleep(0.05)
 
     async def _follow(self) -> None:
         if self._watching.worth_trying:
@@ -132,9 +136,11 @@ class Mirror(Generic[T]):
             await wait_for_event(self._refresh_wanted, self._poll_interval)
             self._version = None
 
-    async def _list(self) -> None:
+    async def _list(self, *, cached: bool = False) -> None:
+        """The server's cache has an index by node, and the watch that follows makes up for its lag."""
         listed: dict[str, T] = {}
-        async for page in self._api.pages(self._path, **self._query):
+        query = self._query | ({"resourceVersion": "0"} if cached else {})
+        async for page in self._api.pages(self._path, **query):
             listed |= {item["metadata"]["uid"]: self._parse(item) for item in page["items"]}
         self._version = page["metadata"]["resourceVersion"]
         self._items, self._indexed = {}, {}

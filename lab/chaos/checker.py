@@ -105,8 +105,6 @@ def _hooks(machine: Machine, completions: list[Call], seen: Evidence) -> Finding
     for action in machine.actions:
         if action.hook_name not in OUR_HOOKS:
             continue
-        if died_with_its_worker(action, seen):
-            continue
         if action.outcome == "expired":
             yield "hook expired", f"{action.hook_name}, after {len(action.heartbeats)} heartbeats"
         elif action.outcome == "ABANDON":  # Nobody aborts, every instance is healthy and no limit is near.
@@ -117,15 +115,6 @@ def _hooks(machine: Machine, completions: list[Call], seen: Evidence) -> Finding
             yield "launched before Ready", machine.node
         if _is_completed_twice(action, completions, seen):
             yield "hook completed twice", action.hook_name
-
-
-def died_with_its_worker(action: Action, seen: Evidence) -> bool:
-    """No Node records a launch hook, so only the worker that handed it to Temporal can cover for its run."""
-    if action.hook_name != LAUNCH_HOOK or action.outcome != "expired":
-        return False
-    return not seen.is_disturbed(("temporal-",), action.started, action.started) and seen.is_disturbed(
-        ("worker-replaced-without-temporal",), action.started, action.ended or 0
-    )
 
 
 def _is_completed_twice(action: Action, completions: list[Call], seen: Evidence) -> bool:

@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lab.chaos.checker import died_with_its_worker
 from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, Evidence, Violation, by
 from lab.chaos.moves import due_holds
 from lab.chaos.script import PATIENT
@@ -62,7 +61,6 @@ def count_exercised(seen: Evidence) -> dict[str, int]:
     moved = [pod for pod in seen.pods if pod.deleted and pod.labels.get("app", "").startswith(SURGE_LABEL)]
     return {
         "launches": hooks.count(LAUNCH_HOOK),
-        "launches lost with their worker": sum(died_with_its_worker(action, seen) for action in actions),
         "foreign hooks": sum(name not in OUR_HOOKS for name in hooks),
         "pods evicted": sum(pod.evicted for pod in seen.pods),
         "budgets overridden": sum(removal.overrode for removal in seen.removals),

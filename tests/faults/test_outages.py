@@ -13,9 +13,12 @@ from tests.stories import (
     let_heartbeats_pass,
     metric,
     outcomes,
+    scale_out,
     unblock,
+    until_queue_is_empty,
     until_released,
     until_status,
+    until_step,
 )
 
 PATIENCE = ("--drain-timeout", "12", "--drain-retries", "1")
@@ -68,6 +71,24 @@ def test_with_temporal_away_no_hook_expires_and_no_budget_is_overridden(site):
     assert site.result(running)["result"] == "drained"
     assert [action(site, instance).outcome for instance in (running, arriving)] == ["CONTINUE"] * 2
     assert errors(site) == []
+
+
+def test_a_worker_that_starts_while_temporal_is_away_finds_a_launch_that_only_a_dead_one_knew_of(site):
+    first = site.worker("--sweep-interval", "0")
+    group = site.group(1)
+    site.lab.kubelets.never_ready.add(group.name)
+    instance = scale_out(site, group, heartbeat_timeout=24)
+    until_step(site, f"launch-{instance.id}", "ready")
+    until_queue_is_empty(site)
+
+    with site.outage("temporal"):
+        first.kill()
+        site.worker("--sweep-interval", "1", wait=False)
+        let_heartbeats_pass(site, instance, 2)
+    site.lab.kubelets.revive(site.node_name(instance))
+
+    assert until_released(site, instance).outcome == "CONTINUE"
+    assert len(calls_about(site, "CompleteLifecycleAction", instance)) == 1
 
 
 def test_a_spot_notice_while_temporal_is_away_drains_the_node_all_the_same(site):

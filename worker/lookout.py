@@ -1,0 +1,32 @@
+"""Sweeps for the lifeline while Temporal, and with it the sweep's Schedule, is away.
+
+That finds the hooks which no Node records and whose message is gone: launches, and those handed over just before
+the outage by a worker that has since died.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from activities.errors import Unavailable
+from activities.sweep import SweepActivities
+from worker.lifeline import LOOK_TIMEOUT, Lifeline
+from worker.temporal import Temporal
+
+
+async def look_out(temporal: Temporal, sweep: SweepActivities, lifeline: Lifeline, interval: float) -> None:
+    if not interval:
+        await asyncio.Future()
+    while True:
+        if not await _answers(temporal):
+            with suppress(Unavailable):
+                async for notice in sweep.open_hooks(lifeline.watches):
+                    await lifeline.cover(notice)
+        await asyncio.sleep(interval)
+
+
+async def _answers(temporal: Temporal) -> bool:
+    try:
+        await asyncio.wait_for(temporal.probe(), LOOK_TIMEOUT)
+    except (Unavailable, TimeoutError):
+        return False
+    return True
