@@ -18,18 +18,21 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from activities import metrics
 from activities.errors import Denied, Unavailable
 from activities.progress import Checkpoint, Progress, Spent, Stopwatch, Waited
-from activities.requests import Timed
+from activities.requests import Subject, Timed
 from activities.tasks import alongside
 from activities.uptime import Uptime
 
 log = structlog.get_logger()
 
 PROGRESS_SIGNAL = "progress"
+TROUBLE_SIGNAL = "trouble"
+TELLING_ATTEMPTS = (8, 512)  # After about 4 s and 20 min.
 HEARTBEATS_PER_TIMEOUT = 3
 LONGEST_RETRY_DELAY = 3.0
 LOCAL_SHARE = 0.6
 # A wait that is merely slow reports after this long, so that a quick drain adds nothing to the history.
-QUIET_TIME = 4.0
+QUIET_TIME = 2.0
+QUIET_TIME_WHILE_PODS_STOP = 8.0
 
 # What the running activity sends with each heartbeat. A retry starts from the last one that arrived.
 _details: ContextVar[list[Callable[[], object]]] = ContextVar("details")
@@ -66,6 +69,8 @@ class _Supervised(ActivityInboundInterceptor):
             if info.attempt & (info.attempt - 1) == 0:  # Attempts 1, 2, 4, 8...: an outage stays readable.
                 say = log.error if isinstance(error, Denied) else log.warning
                 say("step will be retried", step=info.activity_type, attempt=info.attempt, cause=str(error))
+            if info.attempt in TELLING_ATTEMPTS and input.args and isinstance(input.args[0], Subject):
+                await _tell_run(TROUBLE_SIGNAL, f"{info.activity_type} keeps failing: {error}")
             delay = min(LONGEST_RETRY_DELAY, 0.2 * info.attempt) * random.uniform(0.5, 1)
             raise _expected(str(error), delay) from None
         except asyncio.CancelledError:
@@ -134,23 +139,31 @@ async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awai
         _waits.discard(stopwatch)
 
 
-async def _report(stopwatch: Stopwatch, turn: int) -> None:
+async def _tell_run(signal: str, payload: object) -> bool:
     info = activity.info()
     assert info.workflow_id
     run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
-    quiet_until, reported, pause = time.monotonic() + QUIET_TIME, (Progress(), stopwatch.spent.forced), 0.5
+    with suppress(RPCError):
+        await run.signal(signal, payload, rpc_timeout=timedelta(seconds=5))
+        return True
+    return False
+
+
+async def _report(stopwatch: Stopwatch, turn: int) -> None:
+    quiet_since, reported, pause = time.monotonic(), (Progress(), stopwatch.spent.forced), 0.5
     while True:
         await asyncio.sleep(0.5)
         # Which pods were forced is news even when the list of pods reads the same.
         progress, forced = stopwatch.progress, stopwatch.spent.forced
-        if (progress, forced) == reported or not (
-            progress.blocked or forced or time.monotonic() > quiet_until
-        ):
+        all_leave = progress.pods and all(pod.state in ("evicting", "stopping") for pod in progress.pods)
+        is_slow = time.monotonic() > quiet_since + (QUIET_TIME_WHILE_PODS_STOP if all_leave else QUIET_TIME)
+        if not progress.waiting_for:
+            quiet_since = quiet_since and time.monotonic()
+        if (progress, forced) == reported or not (progress.blocked or forced or is_slow):
             continue
         checkpoint = Checkpoint(turn=turn, time=time.time(), progress=progress, spent=stopwatch.spent)
-        with suppress(RPCError):
-            await run.signal(PROGRESS_SIGNAL, checkpoint, rpc_timeout=timedelta(seconds=5))
-            reported, quiet_until = (progress, forced), 0
+        if await _tell_run(PROGRESS_SIGNAL, checkpoint):
+            reported, quiet_since = (progress, forced), 0
             # Ever less often, so that a pod which flaps for two days cannot fill the history.
             await asyncio.sleep(pause)
             pause = min(pause * 1.1, 120)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
@@ -40,6 +41,10 @@ class Gatekeeper:
                 if stopwatch.spent.step >= call.gate.timeout:
                     waited = f"{spell_duration(call.gate.timeout)} for {stopwatch.progress.waiting_for}"
                     return stopwatch.ended("failed", f"gate {name} failed: waited {waited}")
+                if call.give_up_at and time.time() >= call.give_up_at:
+                    return stopwatch.ended(
+                        "failed", f"gate {name} failed: AWS's deadline is too near to wait"
+                    )
                 if stopwatch.work_left <= 0:
                     return stopwatch.ended("timed out", "the time limit ran out")
             calling.result()

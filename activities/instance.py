@@ -23,6 +23,8 @@ log = structlog.get_logger()
 
 # A launch that is seen to be unready this close to its ceiling is abandoned.
 LAST_LOOK = 5.0
+# A maintenance window that starts sooner, or has started, is no deadline that a drain could keep.
+SHORTEST_NOTICE = 60.0
 
 
 class Completion(Subject):
@@ -97,19 +99,22 @@ class InstanceActivities:
         if instance is None or instance.is_down:
             return "the instance is already off"
         hooks = await services.routes.our_hooks(instance.group) if instance.group else []
-        # By way of the hook, the replacement starts while the node drains.
-        has_hook = any(hook.transition == TERMINATING for hook in hooks)
-        if has_hook and await services.groups.replace(subject.instance_id) is None:
-            return "the group is replacing the instance, and its hook will drain the node"
+        has_time = notice.deadline is not None and notice.deadline > time.time() + SHORTEST_NOTICE
         drain = Notice(
             cause=Cause.MANUAL,
             instance_id=notice.instance_id,
             time=notice.time,
+            deadline=notice.deadline
+            if has_time
+            else None,  # So that no hold or queue keeps it past the window.
             replace=True,
             event="maintenance",
         )
         await services.runs.hand_over(drain)
-        return f"the node is being drained by {services.runs.run_id(drain)}"
+        # By way of the hook, the replacement starts while the node drains.
+        if any(hook.transition == TERMINATING for hook in hooks):
+            await services.groups.replace(subject.instance_id)
+        return f"{services.runs.run_id(drain)} drains the node and has the instance replaced"
 
     async def _wait_for_ready(self, work: Timed, stopwatch: Stopwatch) -> Waited:
         cluster, ceiling = self.services.cluster, work.limits.ceiling

@@ -60,6 +60,11 @@ class Notice(Value):
         return f"hook {self.hook.name}" if self.hook else f"{self.cause} notice"
 
     @property
+    def reclaims(self) -> bool:
+        """AWS takes the instance at the deadline, and no hook can delay that."""
+        return self.cause in (Cause.SPOT, Cause.RESERVATION)
+
+    @property
     def dooms(self) -> bool:
         """The instance will go whatever we do."""
         return self.cause in (Cause.HOOK, Cause.SPOT, Cause.RESERVATION)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from fnmatch import fnmatchcase
 
 from activities.aws.hooks import Hooks
@@ -86,13 +86,19 @@ class Identifier:
                 await asyncio.wait_for(self._cluster.nodes.ready(), _FIRST_LISTING_WAIT)
         node = self._cluster.node_of(instance_id)
         group = next((notice.hook.group for notice in notices if notice.hook), None)
-        instance = None
+        instance, group_tags = None, {}
+        # A Node shows that the instance is ours. Neither a heartbeat nor a Spot drain may then wait for EC2.
+        is_proven = node is not None and not self.scope.managed_tag
+        cannot_wait = is_proven and any(notice.reclaims for notice in notices)
+        dispensable = suppress(Unavailable) if cannot_wait or (is_proven and group) else nullcontext()
         if not (node and node.ready == "True" and group) or self.scope.managed_tag:
-            instance = await self._instances.describe(instance_id)
+            with dispensable:
+                instance = await self._instances.describe(instance_id)
         tags = instance.tags if instance else {}
         direct = not node and await self._targets_our_queue(notices)
         group = group or (instance.group if instance else None)
-        group_tags = await self._group_tags(group, instance_id)
+        with suppress(Unavailable) if cannot_wait else nullcontext():
+            group_tags = await self._group_tags(group, instance_id)
         policy = policy_for(self._policy, self._rules, group or "", group_tags)
         rules = [rule for rule in self._rules if rule.matches(group or "", group_tags)]
         gates = {gate.name: gate.step for gate in (*self._gates, *(g for rule in rules for g in rule.gates))}

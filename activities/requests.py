@@ -50,6 +50,7 @@ class Work(Timed):
 class GateCall(Timed):
     gate: GateStep
     key: str
+    give_up_at: Instant | None = None  # Near a ceiling. Unlike the gate's timeout, no outage puts it off.
 
 
 class Deregistered(Waited):

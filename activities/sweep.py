@@ -1,7 +1,7 @@
 """Finds instances that wait on a hook of ours with no run that knows of it, and starts one."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import structlog
 from prometheus_client import Counter
@@ -45,18 +45,15 @@ class SweepActivities:
         for instance_id, group, state in waiting:
             notices = await self._possible_notices(instance_id, group, state)
             for notice in notices:
-                # With one hook, an open run can only be about it. That spares a query for each in a burst.
                 is_running = self._runs.run_id(notice) in running
-                if is_running and (len(notices) == 1 or await self._runs.has_heard(notice)):
+                if is_running and (self._is_recorded(notice) or await self._runs.has_heard(notice)):
                     continue
                 if dated := await self._confirm(notice):
                     await self._runs.hand_over(dated)
                     log.warning("the sweep found a hook with no run", instance=instance_id, hook=notice.title)
                     SWEPT.inc()
                     found.append(instance_id)
-        for instance_id, _group, state in members:
-            if state == "InService":
-                await self._restore_if_back(instance_id, asked)
+        await self._restore_those_back({member[0]: member[2] for member in members}, asked)
         return found
 
     async def open_hooks(self, is_known: Callable[[str], bool]) -> AsyncIterator[Notice]:
@@ -80,6 +77,13 @@ class SweepActivities:
         self._sweeping.works()
         return members
 
+    def _is_recorded(self, notice: Notice) -> bool:
+        """Its run has put it on the Node. That spares a query for each run in a burst."""
+        node = self._services.cluster.node_of(notice.instance_id)
+        return any(
+            each.title == notice.title for each in (node.record.notices if node and node.record else ())
+        )
+
     async def _possible_notices(self, instance_id: str, group: str, state: str) -> list[Notice]:
         return [
             Notice(
@@ -102,12 +106,20 @@ class SweepActivities:
             return None
         return notice.model_copy(update={"time": await self._began(notice)})
 
-    async def _restore_if_back(self, instance_id: str, in_service_at: float) -> None:
+    async def _restore_those_back(self, states: Mapping[str, str], asked: float) -> None:
         """An instance can return from a warm pool, or a Spot stop, with no launch hook to tell us."""
-        node = self._services.cluster.node_of(instance_id)
-        back_after = node.record.returns_after if node and node.record and node.ready == "True" else None
-        if back_after is not None and back_after < in_service_at:
-            await restore(self._services, instance_id)
+        for node in self._services.cluster.nodes.all() if self._sweeping.worth_trying else ():
+            back_after = node.record.returns_after if node.record and node.ready == "True" else None
+            if (
+                back_after is None
+                or back_after >= asked
+                or states.get(node.instance_id, "InService") != "InService"
+            ):
+                continue
+            if (
+                instance := await self._services.instances.describe(node.instance_id)
+            ) and not instance.is_down:
+                await restore(self._services, node.instance_id)
 
     async def _began(self, notice: Notice) -> float:
         """The start of its scaling activity, which is never later than the hook's own."""

@@ -37,6 +37,8 @@ class TerminationActivities:
             log.info("node cordoned")
             causes = ", ".join(notice.title for notice in subject.notices)
             self.services.events.post(subject, "LifecycleHookReceived", f"cordoned for {causes}")
+        else:
+            await self.services.cluster.nodes.refresh()  # The run looks again.
         return exists
 
     @activity.defn
@@ -66,6 +68,8 @@ class TerminationActivities:
                 await editor.exclude_from_balancers(work.node)
             if found := await steps.discover(work.policy, work.since):
                 await self._wait_for_neighbours(work, stopwatch)  # Or they would count as healthy targets.
+                if not work.urgent and not self.services.cluster.nodes.is_watched:
+                    await self.services.cluster.nodes.refresh()
             limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
             note = await steps.spare_last_targets(found, limit, self.services.cluster.is_doomed)
             memberships = await steps.memberships(found, work.since)
@@ -141,7 +145,8 @@ class TerminationActivities:
 
     async def _wait_for_neighbours(self, work: Work, stopwatch: Stopwatch) -> None:
         is_near = (work.limits.ceiling or math.inf) - time.time() <= work.policy.ceiling_lead
-        if activity.info().attempt == 1 and not (is_near or work.urgent):
+        is_seen = self.services.cluster.nodes.is_watched
+        if activity.info().attempt == 1 and is_seen and not (is_near or work.urgent):
             await self.services.cluster.arrivals.cordoned()
             stopwatch.charge()
 

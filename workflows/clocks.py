@@ -34,7 +34,8 @@ class Clocks:
     @property
     def near_ceiling(self) -> bool:
         """From here on nothing may delay the drain: not the queue for a slot, and not a hold."""
-        return any(moment <= workflow.time() for moment in self._moments()[:1])
+        is_reclaimed = any(notice.reclaims for notice in self._notices.open)
+        return is_reclaimed or any(moment <= workflow.time() for moment in self._moments()[:1])
 
     @property
     def at_ceiling(self) -> bool:

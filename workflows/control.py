@@ -1,7 +1,7 @@
 """How the operator's orders and the ceiling interrupt whatever a run is waiting for."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from temporalio import workflow
 
@@ -28,7 +28,7 @@ class Ended(Exception):
 
 class Control:
     def __init__(self, notices: Notices, clocks: Clocks, journal: Journal) -> None:
-        self.held = False
+        self._holds: set[Literal["own", "group"]] = set()
         self.resumed_at = 0.0
         self.skipped: set[Step] = set()
         self.skipped_by_policy = False
@@ -42,6 +42,14 @@ class Control:
     def begin_pass(self) -> None:
         self.skipped, self.answering = set(), []
         self._began_undoomed = not any(item.notice.dooms for item in self._notices.unanswered)
+
+    @property
+    def held(self) -> bool:
+        return bool(self._holds)
+
+    def lift_holds(self) -> None:
+        if self.held:
+            self._holds, self.resumed_at = set(), workflow.time()
 
     @property
     def paused(self) -> bool:
@@ -127,21 +135,25 @@ class Control:
         if not self._undecided():
             return "no effect, the instance is already released"
         if step == self._journal.step:
-            self.held, self.resumed_at = False, workflow.time()
+            self.lift_holds()
         if step in (Step.COMPLETE, Step.DONE):
             return "a hook is always completed, so only a hold can be skipped here"
         for item in self._undecided():
             item.skips.add(step)
         return f"step {step} is given up"
 
-    def _hold(self, _: Instruction) -> str:
+    def _hold(self, instruction: Instruction) -> str:
         if not self._undecided():
             return "no effect, the instance is already released"
-        self.held = True
+        self._holds.add("group" if instruction.group else "own")
         return "evictions stop, and the instance is kept alive"
 
-    def _resume(self, _: Instruction) -> str:
-        was_held, self.held, self.resumed_at = self.held, False, workflow.time()
+    def _resume(self, instruction: Instruction) -> str:
+        if instruction.group and "own" in self._holds:
+            self._holds.discard("group")
+            return "the run stays on its own hold"
+        was_held = self.held
+        self.lift_holds()
         return "the run goes on" if was_held else "no effect, the run was not held"
 
     def _extend(self, instruction: Instruction) -> str:

@@ -86,18 +86,20 @@ class Notices:
         for item in self.all:
             item.lapsed = False
 
-    def add(self, notice: Notice) -> None:
+    def add(self, notice: Notice) -> bool:
+        """Whether it joined."""
         if notice.cause == Cause.DOWN:
             self.went_down()
-            return
+            return False
         if any(item.notice.key == notice.key for item in self.all):
-            return
+            return False
         if notice.hook and not notice.hook.token and any(i.is_same_hook(notice) for i in self.unanswered):
-            return
+            return False
         self.all.append(Received(notice))
         self._journal.note(f"received {notice.title}" + (f" ({plain(notice.event)})" if notice.event else ""))
         if self.ours:
             self.take_ownership()
+        return True
 
     def take_ownership(self) -> None:
         self.ours = True

@@ -51,7 +51,7 @@ class GroupHolds:
                 )
                 continue
             for run in runs:
-                self._send(_signal(run, Order.RESUME, instruction.reason or "the group is resumed"))
+                self._send(_signal(run, Order.RESUME, scope, instruction.reason or "the group is resumed"))
         # The count starts afresh, or the next forced drain would undo the operator's decision.
         self._forced = {name: runs for name, runs in self._forced.items() if group not in (None, name)}
 
@@ -60,8 +60,7 @@ class GroupHolds:
             run = (claim.workflow_id, claim.run_id)
             if (hold := self.covers(claim)) and run not in hold.runs:
                 self._holds[hold.group] = hold.model_copy(update={"runs": (*hold.runs, run)})
-                scope = f"group {hold.group} is held" if hold.group else "all groups are held"
-                self._send(_signal(run, Order.HOLD, f"{scope}: {hold.reason}" if hold.reason else scope))
+                self._send(_signal(run, Order.HOLD, hold.group, _describe(hold)))
 
     def count_if_forced(self, claim: Claim) -> None:
         if claim.forced_at is None or claim.group is None or not claim.hold_after_forced:
@@ -84,14 +83,24 @@ class GroupHolds:
             self._send(notify(self._calls, news))
 
     def _hold(self, group: str | None, reason: str, *, automatic: bool) -> None:
-        hold = self._holds.get(group) or GroupHold(group=group, since=workflow.time())
-        self._holds[group] = hold.model_copy(update={"reason": reason, "automatic": automatic})
+        runs = self._holds[group].runs if group in self._holds else ()
+        self._holds[group] = hold = GroupHold(
+            group=group, since=workflow.time(), reason=reason, automatic=automatic, runs=runs
+        )
+        for run in runs:  # A second hold also stops those that were let through the first.
+            self._send(_signal(run, Order.HOLD, group, _describe(hold)))
         workflow.logger.warning(f"{f'group {group}' if group else 'every group'} is held: {reason}")
 
     def _send(self, work: Coroutine[Any, Any, object]) -> None:
         self._sending = [task for task in self._sending if not task.done()] + [asyncio.create_task(work)]
 
 
-async def _signal(run: tuple[str, str], order: Order, reason: str) -> None:
+def _describe(hold: GroupHold) -> str:
+    scope = f"group {hold.group} is held" if hold.group else "all groups are held"
+    return f"{scope}: {hold.reason}" if hold.reason else scope
+
+
+async def _signal(run: tuple[str, str], order: Order, group: str | None, reason: str) -> None:
     with suppress(FailureError):  # It has ended.
-        await workflow.get_external_workflow_handle(run[0], run_id=run[1]).signal(order, {"reason": reason})
+        handle = workflow.get_external_workflow_handle(run[0], run_id=run[1])
+        await handle.signal(order, {"reason": reason, "group": group or "*"})

@@ -7,6 +7,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from activities.progress import Progress
+from activities.values import plain
 from workflows.contract import Entry, Result, SearchKey, Step
 
 # The history keeps every signal; the status keeps this many entries.
@@ -22,6 +23,7 @@ class Journal:
         self.node: str | None = None
         self.step = step
         self.progress = Progress()
+        self.trouble = ""  # Why the present step is being retried.
         self.result: Result | None = None
         self.timeline: deque[Entry] = deque(maxlen=LONGEST_TIMELINE)
         self.step_seconds: dict[str, float] = Counter()  # type: ignore[assignment]
@@ -41,17 +43,23 @@ class Journal:
                 self._said.add(text)
                 self.note(text)
 
+    def report_trouble(self, text: str) -> None:
+        self.trouble = plain(text, 400)
+        self.note(self.trouble)
+        self.index()
+
     def enter(self, step: Step) -> None:
         if step != self.step:
             self.step_seconds[self.step] += workflow.time() - self._entered
             self.step, self.progress, self._entered = step, Progress(), workflow.time()
+            self.trouble = ""
             self.note(f"finished: {self.result}" if step == Step.DONE else f"step: {step}")
             if step not in OFTEN_BRIEF:
                 self.index()
 
     def show(self, progress: Progress) -> None:
         newly_blocked = progress.blocked and not self.progress.blocked
-        self.progress = progress
+        self.progress, self.trouble = progress, ""
         self.note_once(progress.notes)
         if progress.waiting_for:
             self.index()

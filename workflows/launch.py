@@ -63,7 +63,10 @@ class LaunchSteps(Pass):
         return Result.SKIPPED if self._run.control.skipped else Result.LAUNCHED
 
     def spare_if_unseen(self, result: Result | None) -> Result | None:
-        """The wait for Ready ends itself just before the ceiling, unless it cannot see the cluster."""
+        """A wait ends itself before the ceiling, unless an outage stops its clock or hides the cluster."""
         run = self._run
-        unseen = result == Result.TIMED_OUT and run.clocks.at_ceiling and run.journal.step == Step.READY
+        must_pass = any(gate.on_failure == "abandon" for gate in run.gates if gate.when == run.journal.step)
+        unseen = (
+            result == Result.TIMED_OUT and run.clocks.at_ceiling and not must_pass and not run.control.held
+        )
         return Result.UNVERIFIED if unseen else result

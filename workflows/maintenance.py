@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from activities.execution import TROUBLE_SIGNAL
 from activities.instance import InstanceActivities
 from activities.notices import Cause, Notice
 from activities.progress import Progress
@@ -67,6 +68,8 @@ class Maintenance:
         try:
             if name == NOTICE_SIGNAL:
                 self._hear(decode_as(Notice, payloads))
+            elif name == TROUBLE_SIGNAL:
+                self._journal.report_trouble(str(decode(payloads)))
             else:
                 self._obey(read_instruction(name, decode(payloads)))
         except ValueError as error:

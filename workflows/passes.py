@@ -29,6 +29,8 @@ class Pass:
         self._began = workflow.time()
         self._node: NodeRef | None = None
         run.control.begin_pass()
+        # Or a drain on a recommendation could use up the time limit of the termination that follows.
+        run.clocks.spent = run.clocks.spent.model_copy(update={"work": 0})
 
     async def gates(self, step: Step) -> None:
         run = self._run

@@ -25,7 +25,7 @@ class Instruction:
     step: Step | None = None
     seconds: float | None = None
     request: str | None = None
-    group: str | None = None  # For the slot workflow, where it names the group to hold or resume.
+    group: str | None = None  # The group to hold or resume. The slot workflow passes it on to the runs.
 
     def __str__(self) -> str:
         return f"{self.order} ({self.reason})" if self.reason else str(self.order)

@@ -30,7 +30,7 @@ class Slot:
         self._journal = journal
         self._clocks = clocks
         self._control = control
-        self._telling = False
+        self._telling = self._told_forced = False
         self._minder: asyncio.Task[None] | None = None
 
     @property
@@ -38,11 +38,15 @@ class Slot:
         return self.claim.state == "holding"
 
     @property
+    def is_outdated(self) -> bool:
+        return self.claim.state == "waiting" and self.claim.resumed_at != self._control.resumed_at
+
+    @property
     def settled(self) -> bool:
         return self.claim == self._told and not self._telling
 
     def request(self) -> None:
-        if self.claim.state == "free":
+        if self.claim.state == "free" or self.is_outdated:
             self._change("waiting")
 
     def request_early(self) -> None:
@@ -66,7 +70,9 @@ class Slot:
 
     def free(self) -> None:
         if self.claim.state != "free":
-            forced_at = workflow.time() if self._clocks.spent.forced else None
+            # Told once, or a run that is resumed would count again.
+            forced_at = workflow.time() if self._clocks.spent.forced and not self._told_forced else None
+            self._told_forced |= forced_at is not None
             self.claim, self.behind = (
                 self.claim.model_copy(update={"state": "free", "forced_at": forced_at}),
                 (),

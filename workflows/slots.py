@@ -127,13 +127,15 @@ class DrainSlots:
     async def _audit(self) -> None:
         while True:
             await workflow.wait_condition(lambda: bool(self._in_state("waiting")))
-            before = self._in_state("holding")
-            await workflow.sleep(AUDIT_INTERVAL)
+            before, waiting = self._in_state("holding"), len(self._in_state("waiting"))
+            # Telling a long queue what it waits behind costs a signal for each run in it.
+            await workflow.sleep(AUDIT_INTERVAL * min(10, 1 + waiting // 10))
             # In a queue that moves, no holder is suspect, and what a run waits behind changes by the second.
             if suspects := [claim for claim in before if self._claims.get(claim.workflow_id) == claim]:
                 for ended in await self._calls.start(SlotActivities.find_ended, suspects):
                     self._drop(ended)
-            if (holders := self._in_state("holding")) == before:
+            has_grown = len(self._in_state("waiting")) > waiting + 10
+            if (holders := self._in_state("holding")) == before and not has_grown:
                 self._explain(holders)
 
     def _explain(self, holders: list[Claim]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from activities.execution import PROGRESS_SIGNAL
+from activities.execution import PROGRESS_SIGNAL, TROUBLE_SIGNAL
 from activities.gates import GateStep
 from activities.notices import Notice
 from activities.ownership import Identity
@@ -38,6 +38,7 @@ class RunState:
         self.waits = Waits(self.calls, self.control, self.clocks, self.slot, self.journal)
         self.publicity = Publicity(kind, self.calls, self.journal)
         self.gates: list[GateStep] = []  # Those still to be called.
+        self.has_lost_a_node = False
         self._duties: list[asyncio.Task[None]] = []
 
     def adopt(self, identity: Identity) -> None:
@@ -74,6 +75,8 @@ class RunState:
                 self._join(decode_as(Notice, payloads))
             elif name == PROGRESS_SIGNAL:
                 self.waits.hear(decode_as(Checkpoint, payloads))
+            elif name == TROUBLE_SIGNAL:
+                self.journal.report_trouble(str(decode(payloads)))
             elif name == ANSWER_SIGNAL:
                 self.slot.hear(decode_as(Answer, payloads))
             else:
@@ -108,7 +111,8 @@ class RunState:
     def _join(self, notice: Notice) -> None:
         if notice.instance_id != self.journal.instance_id:
             raise ValueError(f"it is about another instance, {notice.instance_id}")
-        self.notices.add(notice)
+        if self.notices.add(notice) and notice.reclaims:
+            self.control.lift_holds()
 
     def _publish(self) -> None:
         status = self.status()

@@ -56,7 +56,8 @@ def summarize(journal: Journal, *, held: bool) -> str:
         return describe_result(journal, journal.result)
     if held:
         return f"{_subject(journal)} is on hold at step {journal.step}, until it is resumed or AWS's deadline is near."
-    return f"{_subject(journal)} is waiting for {journal.progress.waiting_for or _WAITS_FOR[journal.step]}."
+    awaited = journal.progress.waiting_for or _WAITS_FOR[journal.step]
+    return f"{_subject(journal)} is waiting for {awaited}{'; ' if journal.trouble else ''}{journal.trouble}."
 
 
 def as_markdown(status: Status) -> str:

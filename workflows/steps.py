@@ -12,6 +12,7 @@ from activities.requests import Deregistered, GateCall, NodeRemoval, Subject, Wo
 from activities.termination import TerminationActivities as Activities
 from workflows.calls import in_background, settle
 from workflows.contract import ABANDONS, Result, Step
+from workflows.control import Ended
 from workflows.passes import Pass
 from workflows.state import RunState
 
@@ -25,7 +26,7 @@ class Steps(Pass):
     def __init__(self, run: RunState) -> None:
         super().__init__(run)
         self._may_evict = False
-        self._drained = False
+        self._drained = self._is_over = False
         self._has_volumes = False
         self._memberships: tuple[Membership, ...] = ()
         self._recorder: asyncio.Task[None] | None = None
@@ -56,6 +57,9 @@ class Steps(Pass):
             exists = await run.control.outcome(
                 Step.CORDON, run.calls.start(Activities.cordon, subject, run.journal.node)
             )
+            if exists is False and not run.has_lost_a_node:  # Its kubelet may have registered another.
+                run.has_lost_a_node = True
+                raise Ended(None)
             self._may_evict = bool(exists)
             if exists:
                 self._recorder = in_background(self._record_later_notices(subject))
@@ -150,7 +154,7 @@ class Steps(Pass):
         """Delete the Node of an instance that goes. Give back one that stays, unless it was drained by hand."""
         run = self._run
         if self._recorder:
-            self._recorder.cancel()
+            self._is_over = True
             await workflow.wait_condition(self._recorder.done)
         if not self._node or run.notices.unanswered or not any(item.confirmed for item in run.notices.all):
             return
@@ -202,17 +206,22 @@ class Steps(Pass):
         if waited := await run.waits.run(step, InstanceActivities.gate, call, yields_to_ceiling=True):
             return waited.end == "done"
         timeout = max(1, URGENT_GATE_SHARE * ((run.notices.ceiling or 0) - workflow.time()))
-        hurried = call.gate.model_copy(update={"timeout": min(call.gate.timeout, timeout)})
-        await super()._call_gate(step, call.model_copy(update={"gate": hurried}))
+        await super()._call_gate(step, call.model_copy(update={"give_up_at": workflow.time() + timeout}))
         return True
 
     async def _record_later_notices(self, recorded: Subject) -> None:
         """The lifeline learns of hooks from the Node."""
         notices = self._run.notices
         while True:
-            await workflow.wait_condition(lambda: any(n not in recorded.notices for n in notices.open))  # noqa: B023
+            await workflow.wait_condition(
+                lambda: self._is_over or any(n not in recorded.notices for n in notices.open)  # noqa: B023
+            )
+            if self._is_over:
+                return
             recorded = self._subject()
-            await self._run.calls.start(Activities.cordon, recorded, "record a later notice")
+            handle = self._run.calls.start(Activities.cordon, recorded, "record a later notice")
+            await workflow.wait_condition(lambda: handle.done() or self._is_over)  # noqa: B023
+            await settle(handle)
 
     def _work(self) -> Work:
         return Work(**self._terms(), memberships=self._memberships)

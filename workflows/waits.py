@@ -64,6 +64,7 @@ class Waits:
             await workflow.wait_condition(
                 lambda: (
                     slot.granted
+                    or slot.is_outdated
                     or control.held
                     or self._clocks.near_ceiling
                     or control.interrupts(Step.SLOT)

@@ -85,7 +85,8 @@ class Balancers:
             membership, instance_id, "deregister_targets", "deregister_instances_from_load_balancer"
         )
 
-    async def register(self, membership: Membership, instance_id: str) -> None:
+    async def register(self, membership: Membership, instance_id: str) -> bool:
+        """False if we may not."""
         try:
             await self._change(
                 membership, instance_id, "register_targets", "register_instances_with_load_balancer"
@@ -93,6 +94,8 @@ class Balancers:
             self._registering.works()
         except Denied as denied:
             self._registering.turn_off(denied)
+            return False
+        return True
 
     async def _change(
         self, membership: Membership, instance_id: str, for_group: str, for_classic: str

@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import yaml
@@ -41,6 +42,11 @@ class KubeApi:
     def __init__(self, configuration: Configuration, kubeconfig: str | None) -> None:
         self._configuration = configuration
         self._kubeconfig = kubeconfig
+        # The proxy is looked up once. By default each request does that, and reads ~/.netrc, in other threads.
+        configuration.client_session_kwargs = {"trust_env": False}
+        url = urlsplit(configuration.host)
+        if not configuration.proxy and not proxy_bypass(url.hostname or ""):
+            configuration.proxy = getproxies().get(url.scheme)
         self._rest = RESTClientObject(configuration)
 
     @classmethod

@@ -15,6 +15,7 @@ class Deployment(Value):
     namespace: str
     name: str
     version: str = ""
+    generation: int = 0
     selector: str = ""
     opts_in: bool | None = None
     restarted_at: str | None = None
@@ -43,6 +44,7 @@ def parse_deployment(body: Mapping[str, Any]) -> Deployment:
         namespace=meta["namespace"],
         name=meta["name"],
         version=meta["resourceVersion"],
+        generation=meta["generation"],
         selector=_spell_selector(spec["selector"]),
         opts_in=read_opt_in(meta.get("annotations") or {}),
         restarted_at=(spec["template"].get("metadata", {}).get("annotations") or {}).get(RESTART_ANNOTATION),

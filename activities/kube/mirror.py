@@ -58,6 +58,10 @@ class Mirror(Generic[T]):
     def denied(self) -> bool:
         return isinstance(self.problem, Denied)
 
+    @property
+    def is_watched(self) -> bool:
+        return self._watching.worth_trying
+
     def all(self) -> list[T]:
         return list(self._items.values())
 

@@ -39,7 +39,9 @@ class Surge:
         self._policy = policy
         self._leaving = leaving
         self._verdicts: dict[str, tuple[float, str, Verdict | None]] = {}
-        self._restarted: set[str] = set()
+        self._restarted: dict[str, int] = {}  # The generation that our restart made.
+        self._tried: dict[str, str] = {}  # The version at which a restart was refused.
+        self._given_up: dict[str, str] = {}
 
     async def judge(self, pod: Pod) -> Verdict | None:
         """None if the pod is to be evicted in the ordinary way. Changes nothing."""
@@ -70,23 +72,36 @@ class Surge:
             return
         deployment = verdict.deployment
         under_way = deployment.rolling or deployment.restarted_at != pod.restarted_at
-        if under_way or f"{deployment.path}@{deployment.version}" in self._restarted:
+        name = deployment.full_name
+        if under_way or self._tried.get(name) == deployment.version:
+            return
+        if name in self._restarted:
+            if (
+                deployment.generation >= self._restarted[name]
+            ):  # Its pod came back here, or the change was undone.
+                self._give_up(name, "a restart did not move it off the node")
             return
         template = {"metadata": {"annotations": {RESTART_ANNOTATION: datetime.now(UTC).isoformat()}}}
         patch = {"metadata": {"resourceVersion": deployment.version}, "spec": {"template": template}}
         try:
-            await self._cluster.api.call("PATCH", deployment.path, patch)
-            self._cluster.restarting.works()
-            log.info("deployment restarted for a surge", deployment=deployment.full_name)
+            patched = await self._cluster.api.call("PATCH", deployment.path, patch)
         except Denied as denied:
             self._cluster.restarting.turn_off(denied)
             self._verdicts.clear()
         except Refused as refused:
+            if refused.code == 429 or refused.code >= 500:
+                return  # The next pass tries again.
+            self._tried[name] = deployment.version
             if refused.code not in (404, 409):  # It has changed, and the next pass sees how.
-                self.notes[deployment.full_name] = (
-                    f"Deployment {deployment.full_name} refuses a restart: {refused}"
-                )
-        self._restarted.add(f"{deployment.path}@{deployment.version}")
+                self._give_up(name, f"its restart was refused ({refused.message})")
+        else:
+            self._restarted[name] = patched["metadata"]["generation"]
+            self._cluster.restarting.works()
+            log.info("deployment restarted for a surge", deployment=name)
+
+    def _give_up(self, name: str, why: str) -> None:
+        self._given_up[name] = why
+        self._verdicts.pop(name, None)
 
     async def _opted_in(self, pod: Pod) -> Deployment | None:
         mirror = self._cluster.deployments
@@ -117,6 +132,8 @@ class Surge:
     async def _obstacle(self, deployment: Deployment, pod: Pod) -> str | None:
         if not self._cluster.restarting.worth_trying:
             return "we may not patch Deployments"
+        if deployment.full_name in self._given_up:
+            return self._given_up[deployment.full_name]
         if deployment.obstacle or deployment.stalled:
             return deployment.obstacle or "its rollout has passed its progress deadline"
         for name in pod.claims:

@@ -62,7 +62,6 @@ class Faults:
             # Not at once: a hook that only the dead worker had heard of would be outside the promise.
             self.called_off.wait(0.75 * HOOK_TIMEOUT)
             self._crew.kill(fault.pick)
-            self._note("worker-replaced-without-temporal", time.time())
         self.called_off.wait(end - time.time())
 
     def _strike(self, fault: Fault) -> bool:

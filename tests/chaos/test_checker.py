@@ -92,11 +92,6 @@ class Story:
         self.old.reclaimed = 130
         self.seen.pods.append(replace(pod("late", "old"), killed=True, stopped=130))
 
-    def lose_launch(self, outage_began):
-        self.launch.outcome = "expired"
-        self.disturb("temporal-cut", outage_began, 104)
-        self.disturb("worker-replaced-without-temporal", 102, 102)
-
     def found(self):
         return [(violation.kind, violation.subject) for violation in check(self.seen)]
 
@@ -125,11 +120,7 @@ WRONGS = [
     ("grace cut short", "i-old", lambda s: setattr(s.stuck, "grace", GRACE - 1)),
     ("hook expired", "i-old", lambda s: setattr(s.hook, "outcome", "expired")),
     ("hook expired", "i-new", lambda s: setattr(s.launch, "outcome", "expired")),
-    (
-        "hook expired",
-        "i-new",
-        lambda s: s.lose_launch(outage_began=99),
-    ),  # Its message was still in the queue.
+    ("hook expired", "i-new", lambda s: setattr(s.launch, "outcome", "expired")),
     ("hook never completed", "i-old", lambda s: vars(s.hook).update(outcome=None, ended=None)),
     ("hook completed twice", "i-old", Story.repeat_completion),
     ("hook completed twice", "i-old", lambda s: (s.repeat_completion(), s.disturb("sigkill", 110, 110))),
@@ -151,7 +142,6 @@ WRONGS = [
 
 # What would be a violation, each with the one circumstance that makes it right.
 EXCUSES = {
-    "only a dead worker knew of the launch": lambda s: s.lose_launch(outage_began=101),
     "a reply was lost": lambda s: (s.repeat_completion(), setattr(s.completion, "fault", "lose_reply")),
     "the worker died as it completed": lambda s: (
         s.repeat_completion(),
