@@ -18,7 +18,7 @@ demo: $(VENV)/.lab-installed
 	@$(BIN)/python -m lab demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check

@@ -113,6 +113,35 @@ def test_a_node_that_cannot_be_cordoned_gives_its_slot_back(proxied):
     until_status(proxied, slots, lambda status: status["claims"], "the slot to be claimed")
     until_status(proxied, slots, lambda status: not status["claims"], "the slot to be given back")
 
-    assert proxied.status(instance)["step"] == "cordon"
+    assert "cordon keeps failing: the Kubernetes API answered 500" in proxied.status(instance)["summary"]
     rule.clear()
     assert proxied.result(instance)["result"] == "drained"
+
+
+def test_a_notice_that_cannot_be_recorded_as_the_run_ends_does_not_wedge_it(proxied):
+    instance = blocked_drain(proxied)
+    proxied.cloud.route_events(proxied.queue)
+    rule = proxied.kubernetes_fault("PATCH", f"/nodes/{proxied.node_name(instance)}$", times=None)
+    proxied.cloud.spot_notice(instance.id)
+    until(lambda: rule.hits, "an attempt to record the notice")
+    proxied.cloud.unroute_events(proxied.queue)
+
+    proxied.signal(instance, "abort")
+    until(lambda: instance.is_dead, "the hook to be abandoned")
+    rule.clear()
+
+    assert proxied.result(instance)["result"] == "aborted"
+
+
+def test_a_node_that_registers_again_before_its_cordon_is_still_drained(proxied):
+    instance = proxied.group(1).instances[0]
+    path = f"/api/v1/nodes/{proxied.node_name(instance)}"
+    proxied.pod("app", on=instance)
+    proxied.before_request(
+        "PATCH", f"{path}$", lambda: (proxied.kube.delete(path), proxied.lab.kubelets.join(instance))
+    )
+
+    proxied.cloud.terminate(instance.id)
+
+    assert proxied.result(instance)["result"] == "drained"
+    assert proxied.records("app")[0].evicted

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from lab.waiting import until
@@ -8,6 +10,7 @@ from tests.stories import (
     is_cordoned,
     metric,
     outcomes,
+    pending,
     timeline,
     unblock,
     until_blocked,
@@ -132,3 +135,31 @@ def test_a_termination_that_follows_a_recommendation_finds_the_node_drained(broa
     assert broadcast.result(instance)["result"] == "drained"
     assert outcomes(broadcast, instance) == {"lifecycle-manager": "CONTINUE"}
     assert broadcast.node(instance) is None
+
+
+def test_a_spot_drain_does_not_wait_for_ec2(broadcast):
+    instance = broadcast.group(1, hook=False).instances[0]
+    broadcast.pod("app", on=instance)
+
+    with broadcast.cloud.fault("down", broadcast.access_key, "DescribeInstances"):
+        broadcast.cloud.spot_notice(instance.id)
+        until(lambda: broadcast.records("app")[0].evicted, "the pod to be evicted")
+
+
+@pytest.mark.policy(
+    rebalanceDrain="1h", drainTimeout=1, drainRetries=1, maxTerminationGracePeriod=9, maxTimeToProcess=18
+)
+def test_a_recommendation_does_not_use_up_the_time_limit_of_the_termination_that_follows(broadcast):
+    instance = blocked_node(broadcast, stop=8)
+    broadcast.cloud.rebalance_notice(instance.id)
+    until_blocked(broadcast, instance)
+    until(lambda: spent_work(broadcast, instance) > 11, "time to pass")
+
+    broadcast.cloud.terminate(instance.id)
+
+    assert broadcast.result(instance)["result"] == "forced"
+
+
+def spent_work(site, instance):
+    beats = pending(site, instance, "drain").heartbeat_details.payloads
+    return json.loads(beats[0].data)["work"] if beats else 0

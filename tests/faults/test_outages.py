@@ -91,15 +91,19 @@ def test_a_worker_that_starts_while_temporal_is_away_finds_a_launch_that_only_a_
     assert len(calls_about(site, "CompleteLifecycleAction", instance)) == 1
 
 
-def test_a_spot_notice_while_temporal_is_away_drains_the_node_all_the_same(site):
+def test_a_spot_notice_or_a_hooks_ceiling_while_temporal_is_away_drains_the_node_all_the_same(site):
     site.cloud.route_events(site.queue)
     site.worker()
     instance = blocked_node(site, grace=10, hook=False)
     site.pod("free", on=instance)
+    hooked = site.group(1, global_timeout=600).instances[0]
+    site.pod("hooked", on=hooked)
 
     with site.outage("temporal", hang=True):
+        site.cloud.terminate(hooked.id)
         reclaim = site.cloud.spot_notice(instance.id, seconds_left=30)
         until(lambda: all(record.stopped for record in site.records(on=instance)), "the pods to stop")
+        until(lambda: site.records("hooked")[0].evicted, "the other node to be drained")
 
     free, stuck = site.records("free")[0], site.records("stuck", on=instance)[0]
     assert free.evicted and not stuck.killed

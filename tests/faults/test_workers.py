@@ -92,3 +92,17 @@ def test_the_sweep_finds_an_instance_whose_message_never_came_and_dates_it(site)
     assert site.result(ours)["result"] == "drained"
     assert len(calls_about(site, "CompleteLifecycleAction", ours)) == 1
     assert site.describe(theirs) is None and action(site, theirs).heartbeats == []
+
+
+def test_the_sweep_finds_a_lost_hook_even_though_the_instance_has_a_run(site):
+    site.cloud.route_events(site.queue)
+    site.worker("--sweep-interval", "2", "--rebalance-drain", "1h")
+    instance = site.group(1).instances[0]
+    site.cloud.rebalance_notice(instance.id)
+    until_noted(site, instance, "step: stand-by")
+    site.cloud.unroute_events(site.queue)
+
+    site.cloud.terminate(instance.id, notify=False)
+
+    assert site.result(instance)["result"] == "drained"
+    assert action(site, instance).outcome == "CONTINUE"

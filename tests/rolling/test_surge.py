@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from lab.kube import KubeError
 from lab.waiting import until
 from tests.stories import draining_worker, errors, timeline, until_status
 
@@ -138,3 +139,51 @@ def test_when_the_new_pod_never_gets_ready_the_old_one_is_evicted_after_the_time
     assert "no new pod got Ready in time" in timeline(served.status(instance))
     until(lambda: restarts(served, "web") == 1, "the restart to show")
     assert served.records("web")[0].sigterm >= served.cloud.actions(instance.id)[0].started + 2
+
+
+def test_a_deployment_whose_pod_comes_back_to_the_node_is_restarted_only_once(served):
+    group = served.group(2)
+    instance = group.instances[0]
+    served.deployment("pinned", 1, group, annotations=SURGE, spec={"nodeName": served.node_name(instance)})
+
+    served.cloud.terminate(instance.id)
+
+    served.result(instance)
+    assert "a restart did not move it" in timeline(served.status(instance))
+    assert restarts(served, "pinned") == 1
+
+
+def test_a_restart_that_an_admission_policy_refuses_falls_back_to_eviction(served):
+    group = served.group(2)
+    instance = group.instances[0]
+    served.deployment("frozen", 1, group, on=instance, annotations=SURGE)
+    rule = {
+        "apiGroups": ["apps"],
+        "apiVersions": ["v1"],
+        "operations": ["UPDATE"],
+        "resources": ["deployments"],
+    }
+    here = {"matchLabels": {"kubernetes.io/metadata.name": served.namespace}}
+    specs = {
+        "policies": {
+            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+            "validations": [{"expression": "false", "message": "change freeze"}],
+        },
+        "policybindings": {"policyName": served.namespace, "validationActions": ["Deny"]},
+    }
+    for kind, spec in specs.items():
+        body = {"metadata": {"name": served.namespace}, "spec": spec}
+        served.kube.create(f"/apis/admissionregistration.k8s.io/v1/validatingadmission{kind}", body)
+
+    def is_frozen():
+        try:
+            served.kube.patch(path(served, "frozen") + "?dryRun=All", {"spec": {"minReadySeconds": 1}})
+        except KubeError:
+            return True
+
+    until(is_frozen, "the policy to apply")
+    served.cloud.terminate(instance.id)
+
+    assert served.result(instance)["result"] == "drained"
+    assert "change freeze" in timeline(served.status(instance))
+    assert served.records("frozen")[0].evicted
