@@ -28,6 +28,9 @@ os.environ.update(
     TEMPORAL_CONFIG_FILE=os.devnull,
     NO_PROXY=exempt,
     no_proxy=exempt,
+    # Several labs share the cores. Their Go servers then waste much less on idle threads and on collecting.
+    GOMAXPROCS="1",
+    GOGC="250",
 )
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.

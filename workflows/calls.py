@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import ActivityError, FailureError
 
 from workflows.names import waits_queue
 
@@ -60,7 +60,7 @@ class Calls:
                 start_to_close_timeout=self._heartbeat_timeout * 0.7,
                 retry_policy=RetryPolicy(maximum_attempts=1),
             )
-        except ActivityError:
+        except FailureError:  # A local activity's error comes bare, and its timeout as an ActivityError.
             return None
 
 

@@ -6,6 +6,7 @@ from lab.waiting import until
 from tests.stories import (
     QUICK_HEARTBEATS,
     action,
+    activities_in,
     blocked_drain,
     blocked_node,
     calls_about,
@@ -127,6 +128,16 @@ def test_the_hook_of_a_wedged_run_is_kept_alive_and_finishes_once_that_run_is_te
     assert metric([worker], "lifeline_actions_total", action="heartbeat") >= 3
     site.run(wedged.terminate())
     assert until_released(site, instance).outcome == "CONTINUE"
+
+
+def test_a_step_whose_local_attempt_fails_is_scheduled(served):
+    instance = served.group(1).instances[0]
+
+    with served.cloud.fault("down", served.access_key, "DescribeTargetGroups", times=1):
+        served.cloud.terminate(instance.id)
+        assert served.result(instance)["result"] == "drained"
+
+    assert "deregister" in activities_in(served, instance)
 
 
 def test_aws_away_throttling_or_losing_replies_holds_the_instance_and_repeats_nothing(site):

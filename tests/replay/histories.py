@@ -3,6 +3,7 @@
 pytest --save-histories /tmp/histories && python -m tests.replay.histories /tmp/histories
 """
 
+import asyncio
 import gzip
 import json
 import sys
@@ -10,7 +11,14 @@ from pathlib import Path
 
 from temporalio.api.workflowservice.v1 import ListNamespacesRequest
 from temporalio.client import Client, WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
 
+from activities.values import Value
+from worker.runner import WORKFLOWS, sandbox
+from workflows.dry_run import DryRun
+
+ALL_WORKFLOWS = (*WORKFLOWS, DryRun)
 KEPT = Path(__file__).with_name("histories")
 # These name the machine that made the history, and play no part in a replay.
 LOCAL_FIELDS = (
@@ -51,6 +59,23 @@ def read(file):
     return WorkflowHistory.from_json(body["workflowId"], body["history"])
 
 
+def replay(histories):
+    """The failures, by run id."""
+
+    async def each():
+        for history in histories:
+            yield history
+
+    Value.build_all()
+    replayer = Replayer(
+        workflows=ALL_WORKFLOWS,
+        workflow_runner=sandbox(reload_all=True),
+        data_converter=pydantic_data_converter,
+    )
+    results = asyncio.run(replayer.replay_workflows(each(), raise_on_replay_failure=False))
+    return results.replay_failures
+
+
 def workflow_type(history):
     return history.events[0].workflow_execution_started_event_attributes.workflow_type.name
 
@@ -89,6 +114,11 @@ def keep_what_is_new(folder):
     covered = set().union(*(traits(read(file)) for file in KEPT.glob("*.json.gz")))
     histories = {file: read(file) for file in sorted(folder.glob("*.json.gz"))}
     candidates = {file: traits(each) for file, each in histories.items() if len(each.events) <= LONGEST}
+    # Tests also make runs on purpose that this code cannot replay.
+    unreadable = replay([histories[file] for file in candidates])
+    for file in [file for file in candidates if histories[file].run_id in unreadable]:
+        print(f"left out {file.name}: {unreadable[histories[file].run_id]}")
+        del candidates[file]
     while (
         new := candidates[best := max(candidates, key=lambda file: len(candidates[file] - covered))] - covered
     ):

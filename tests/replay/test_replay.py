@@ -1,0 +1,49 @@
+"""What a release has stored must open in every later one. See docs/developing.md."""
+
+import json
+from pathlib import Path
+
+import pytest
+from temporalio.workflow import NondeterminismError
+
+from activities.kube.nodes import RECORD_ANNOTATION, parse_node
+from tests.replay.histories import ALL_WORKFLOWS, KEPT, read, replay, traits, workflow_type
+
+FILES = sorted(KEPT.glob("*.json.gz"))
+
+
+def test_every_kept_history_replays():
+    histories = [read(file) for file in FILES]
+
+    failures = replay(histories)
+
+    assert {h.workflow_id: str(failures[h.run_id]) for h in histories if h.run_id in failures} == {}
+
+
+def test_the_kept_histories_cover_every_workflow():
+    defined = {vars(each)["__temporal_workflow_definition"].name for each in ALL_WORKFLOWS}
+
+    assert {workflow_type(read(file)) for file in FILES} == defined
+
+
+def test_a_history_that_the_code_would_not_write_fails():
+    history = next(h for h in map(read, FILES) if "Terminate activity cordon" in traits(h))
+    for event in history.events:
+        scheduled = event.activity_task_scheduled_event_attributes
+        if scheduled.activity_type.name == "cordon":
+            scheduled.activity_type.name = "taint"
+
+    (failure,) = replay([history]).values()
+
+    assert isinstance(failure, NondeterminismError)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).with_name("annotations").glob("*.json")), ids=lambda f: f.stem
+)
+def test_a_kept_annotation_opens_whole(file):
+    meta = {"name": "n", "uid": "u", "resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
+
+    node = parse_node({"metadata": {**meta, "annotations": {RECORD_ANNOTATION: file.read_text()}}})
+
+    assert node.record.model_dump(mode="json", exclude_unset=True) == json.loads(file.read_text())
