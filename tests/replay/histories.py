@@ -19,6 +19,7 @@ from worker.runner import WORKFLOWS, sandbox
 from workflows.dry_run import DryRun
 
 ALL_WORKFLOWS = (*WORKFLOWS, DryRun)
+TYPES = {vars(each)["__temporal_workflow_definition"].name for each in ALL_WORKFLOWS}
 KEPT = Path(__file__).with_name("histories")
 # These name the machine that made the history, and play no part in a replay.
 LOCAL_FIELDS = (
@@ -94,7 +95,7 @@ def _trait(event):
         case "workflow_execution_signaled" if details.signal_name == "notice":
             return f"notice {_json(details.input).get('cause')}"
         case "workflow_execution_signaled" | "signal_external_workflow_execution_initiated":
-            return f"{kind} {details.signal_name}"
+            return f"{kind} {details.signal_name if details.signal_name.isidentifier() else 'unknown'}"
         case "workflow_execution_completed":
             return f"result {_json(details.result).get('result')}"
         case "marker_recorded" if patch := details.details.get("patch-data"):
@@ -113,7 +114,8 @@ def _json(payloads):
 def keep_what_is_new(folder):
     covered = set().union(*(traits(read(file)) for file in KEPT.glob("*.json.gz")))
     histories = {file: read(file) for file in sorted(folder.glob("*.json.gz"))}
-    candidates = {file: traits(each) for file, each in histories.items() if len(each.events) <= LONGEST}
+    ours = {file: each for file, each in histories.items() if workflow_type(each) in TYPES}
+    candidates = {file: traits(each) for file, each in ours.items() if len(each.events) <= LONGEST}
     # Tests also make runs on purpose that this code cannot replay.
     unreadable = replay([histories[file] for file in candidates])
     for file in [file for file in candidates if histories[file].run_id in unreadable]:

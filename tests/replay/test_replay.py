@@ -7,7 +7,7 @@ import pytest
 from temporalio.workflow import NondeterminismError
 
 from activities.kube.nodes import RECORD_ANNOTATION, parse_node
-from tests.replay.histories import ALL_WORKFLOWS, KEPT, read, replay, traits, workflow_type
+from tests.replay.histories import KEPT, TYPES, read, replay, traits, workflow_type
 
 FILES = sorted(KEPT.glob("*.json.gz"))
 
@@ -21,9 +21,7 @@ def test_every_kept_history_replays():
 
 
 def test_the_kept_histories_cover_every_workflow():
-    defined = {vars(each)["__temporal_workflow_definition"].name for each in ALL_WORKFLOWS}
-
-    assert {workflow_type(read(file)) for file in FILES} == defined
+    assert {workflow_type(read(file)) for file in FILES} == TYPES
 
 
 def test_a_history_that_the_code_would_not_write_fails():
