@@ -1,7 +1,8 @@
 """Finds instances that wait on a hook of ours with no run that knows of it, and starts one."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Mapping
+from typing import Protocol
 
 import structlog
 from prometheus_client import Counter
@@ -9,7 +10,7 @@ from temporalio import activity
 
 from activities.aws.clients import pages
 from activities.aws.hooks import LAUNCHING, TERMINATING
-from activities.errors import Denied
+from activities.errors import Denied, Unavailable
 from activities.features import Feature
 from activities.notices import Cause, Hook, Notice
 from activities.restoration import restore
@@ -28,8 +29,16 @@ WAITS_ON = {
 }
 
 
+class Cover(Protocol):
+    """This replica's lifeline."""
+
+    def covers(self, notice: Notice) -> bool: ...
+    async def cover(self, notice: Notice) -> None: ...
+
+
 class SweepActivities:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, lifeline: Cover) -> None:
+        self._lifeline = lifeline
         self._services = services
         self._aws = services.aws
         self._runs = services.runs
@@ -45,8 +54,7 @@ class SweepActivities:
         for instance_id, group, state in waiting:
             notices = await self._possible_notices(instance_id, group, state)
             for notice in notices:
-                is_running = self._runs.run_id(notice) in running
-                if is_running and (self._is_recorded(notice) or await self._runs.has_heard(notice)):
+                if self._runs.run_id(notice) in running and await self._is_in_hand(notice):
                     continue
                 if dated := await self._confirm(notice):
                     await self._runs.hand_over(dated)
@@ -56,13 +64,28 @@ class SweepActivities:
         await self._restore_those_back({member[0]: member[2] for member in members}, asked)
         return found
 
-    async def open_hooks(self, is_known: Callable[[str], bool]) -> AsyncIterator[Notice]:
-        """Those of the instances that are not known. It needs nothing of Temporal."""
+    async def cover_open_hooks(self) -> None:
+        """Give them to the lifeline. It needs nothing of Temporal."""
         for instance_id, group, state in await self._members():
-            if state in WAITS_ON and not is_known(instance_id):
-                for notice in await self._possible_notices(instance_id, group, state):
-                    if dated := await self._confirm(notice):
-                        yield dated
+            for notice in (
+                await self._possible_notices(instance_id, group, state) if state in WAITS_ON else ()
+            ):
+                await self._cover(notice)
+
+    async def _is_in_hand(self, notice: Notice) -> bool:
+        try:
+            return (
+                self._is_recorded(notice)
+                or self._lifeline.covers(notice)
+                or await self._runs.has_heard(notice)
+            )
+        except Unavailable:  # Its run may be wedged, and the worker that got its message may be gone.
+            await self._cover(notice)
+            return True
+
+    async def _cover(self, notice: Notice) -> None:
+        if not self._lifeline.covers(notice) and (dated := await self._confirm(notice)):
+            await self._lifeline.cover(dated)
 
     async def _members(self) -> list[tuple[str, str, str]]:
         try:

@@ -20,14 +20,13 @@ from activities.notices import Notice
 from activities.ownership import Identity
 from activities.progress import Limits, Spent, Stopwatch
 from activities.services import Services
-from worker.temporal import Temporal
+from worker.temporal import LOOK_TIMEOUT, Temporal
 from workflows.contract import Heard
 
 log = structlog.get_logger()
 
 # Most runs have confirmed their hook by then, and a Spot notice has lost little of its two minutes.
 FIRST_LOOK = 2.0
-LOOK_TIMEOUT = 3.0
 # While a run is in doubt, and while a ceiling is near.
 DOUBT_INTERVAL = 5.0
 # A closed notice is remembered for this long, so that its late duplicates cost nothing.
@@ -74,9 +73,14 @@ class Lifeline:
             item.handed_over = True
 
     async def cover(self, notice: Notice) -> None:
-        """Watch a hook that was found open while Temporal is away."""
+        """Watch a hook that was found open, and whose run cannot be asked about it."""
         await self._running.wait()
+        self._closed.pop(notice.key, None)
         self._watch(notice)
+
+    def covers(self, notice: Notice) -> bool:
+        watched = (item.notice for item in self._watched.values())
+        return any((each.instance_id, each.title) == (notice.instance_id, notice.title) for each in watched)
 
     def watches(self, instance_id: str) -> bool:
         return any(item.notice.instance_id == instance_id for item in self._watched.values())

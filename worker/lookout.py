@@ -9,18 +9,16 @@ from contextlib import suppress
 
 from activities.errors import Unavailable
 from activities.sweep import SweepActivities
-from worker.lifeline import LOOK_TIMEOUT, Lifeline
-from worker.temporal import Temporal
+from worker.temporal import LOOK_TIMEOUT, Temporal
 
 
-async def look_out(temporal: Temporal, sweep: SweepActivities, lifeline: Lifeline, interval: float) -> None:
+async def look_out(temporal: Temporal, sweep: SweepActivities, interval: float) -> None:
     if not interval:
         await asyncio.Future()
     while True:
         if not await _answers(temporal):
             with suppress(Unavailable):
-                async for notice in sweep.open_hooks(lifeline.watches):
-                    await lifeline.cover(notice)
+                await sweep.cover_open_hooks()
         await asyncio.sleep(interval)
 
 

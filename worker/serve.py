@@ -64,7 +64,7 @@ async def _run(settings: Settings, replica: Replica) -> None:
         temporal = Temporal(names_for(queue, settings), settings.takeover_time)
         services = build_services(settings, aws, queue, cluster, temporal)
         lifeline = Lifeline(temporal, services, queue.name)
-        sweep = SweepActivities(services)
+        sweep = SweepActivities(services, lifeline)
         triage = Triage(cluster, services.identifier, Dispatcher(services, temporal, lifeline))
         await first_of(
             replica.work(
@@ -78,7 +78,7 @@ async def _run(settings: Settings, replica: Replica) -> None:
             replica.announce(aws, cluster, temporal, services.uptime),
             Intake(aws, queue, triage, settings.polling_interval).run(),
             lifeline.run(),
-            look_out(temporal, sweep, lifeline, settings.sweep_interval),
+            look_out(temporal, sweep, settings.sweep_interval),
             adopt_legacy_work(cluster, queue.name, lifeline),
             cluster.run(),
             services.uptime.run(),

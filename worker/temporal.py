@@ -33,6 +33,7 @@ from workflows.contract import (
 from workflows.names import Names
 
 CALL_TIMEOUT = 10.0
+LOOK_TIMEOUT = 3.0
 
 
 class Connector:
@@ -179,7 +180,7 @@ class Temporal:
             return {run.id async for run in client.list_workflows(query)}
 
     async def has_heard(self, notice: Notice) -> bool:
-        status = await self.look_at(notice, CALL_TIMEOUT)
+        status = await self.look_at(notice, LOOK_TIMEOUT)
         return isinstance(status, Heard) and status.about(notice) is not None
 
 

@@ -99,6 +99,9 @@ class Control:
         """The notices that this result settles. The others joined after an order, and get a turn of their own."""
         if result == Result.ABORTED:
             return [item for item in self._notices.unanswered if item.aborted]
+        if result == Result.TIMED_OUT and self._clocks.at_ceiling and (ceiling := self._notices.ceiling):
+            # A hook that fires after a reclaim has not run out of time, and ABANDON would cut others' short.
+            return [i for i in self._notices.unanswered if i.ceiling == ceiling or i.notice.time < ceiling]
         return [item for item in self._notices.unanswered if self.skipped <= item.skips]
 
     def _ending(self) -> Ended | None:

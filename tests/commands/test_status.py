@@ -115,3 +115,15 @@ def test_a_watch_prints_a_line_of_json_for_each_change_until_it_is_interrupted(s
         assert watch.exit_code == 0
     finally:
         watch.kill()
+
+
+def test_a_late_duplicate_does_not_hide_the_run_that_did_the_work(served, command):
+    instance = served.group(1).instances[0]
+    served.cloud.terminate(instance.id)
+    served.result(instance)
+    served.cloud.send(served.queue, served.cloud.actions(instance.id)[0].message)
+    until(
+        lambda: sum(bool(run.close_time) for run in served.runs(instance)) == 2, "the duplicate's run to end"
+    )
+
+    assert command(served, "status", instance.id, "-o", "json").json["result"] == "drained"

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
@@ -16,6 +18,7 @@ from tests.stories import (
     outcomes,
     scale_out,
     unblock,
+    until_blocked,
     until_queue_is_empty,
     until_released,
     until_status,
@@ -112,22 +115,27 @@ def test_a_spot_notice_or_a_hooks_ceiling_while_temporal_is_away_drains_the_node
 
 
 def test_the_hook_of_a_wedged_run_is_kept_alive_and_finishes_once_that_run_is_terminated(site):
-    worker = site.worker()
-    instance = site.group(1, **QUICK_HEARTBEATS).instances[0]
+    worker = site.worker("--sweep-interval", "1")
+    instance, unheard = site.group(2, heartbeat_timeout=18).instances
     # Input that this release cannot read fails every workflow task, as a history from another release can.
     unreadable = RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b'{"from": "the future"}'))
     queue = f"lifecycle-manager.{site.cloud.account}.{site.cloud.region}.{site.queue.name}"
-    wedged = site.run(
-        site.client.start_workflow("Terminate", unreadable, id=f"terminate-{instance.id}", task_queue=queue)
-    )
+    wedged = [
+        site.run(
+            site.client.start_workflow("Terminate", unreadable, id=f"terminate-{each.id}", task_queue=queue)
+        )
+        for each in (instance, unheard)
+    ]
 
     site.cloud.terminate(instance.id)
-    let_heartbeats_pass(site, instance, 4)
+    site.cloud.terminate(unheard.id, notify=False)  # As if the worker that got its message had died.
+    until(lambda: time.time() > action(site, unheard).started + 19, "the hooks' timeout to pass")
 
-    assert outcomes(site, instance) == {"lifecycle-manager": None}
-    assert metric([worker], "lifeline_actions_total", action="heartbeat") >= 3
-    site.run(wedged.terminate())
-    assert until_released(site, instance).outcome == "CONTINUE"
+    assert [outcomes(site, each) for each in (instance, unheard)] == [{"lifecycle-manager": None}] * 2
+    assert metric([worker], "lifeline_actions_total", action="heartbeat") >= 2
+    for run in wedged:
+        site.run(run.terminate())
+    assert [until_released(site, each).outcome for each in (instance, unheard)] == ["CONTINUE"] * 2
 
 
 def test_a_step_whose_local_attempt_fails_is_scheduled(served):
@@ -160,3 +168,19 @@ def test_aws_away_throttling_or_losing_replies_holds_the_instance_and_repeats_no
     assert action(site, instance).outcome == "CONTINUE" and site.node(instance) is None
     assert [call.error for call in calls_about(site, "CompleteLifecycleAction", instance)].count(None) == 1
     assert errors(site) == []
+
+
+def test_a_hook_that_fires_after_a_reclaim_is_not_abandoned_for_that_deadline(site):
+    site.cloud.route_events(site.queue)
+    worker = site.worker("--max-termination-grace-period", "0", "--sweep-interval", "0")
+    instance = blocked_node(site)
+    site.cloud.spot_notice(instance.id, seconds_left=10)
+    until_blocked(site, instance)
+    worker.kill()
+    until(lambda: site.cloud.actions(instance.id), "the reclaim, and the hook that follows it")
+    late = {"cause": "hook", "instance_id": instance.id, "time": time.time()}
+    site.signal(instance, "notice", late | {"hook": {"group": instance.group, "name": "lifecycle-manager"}})
+
+    site.worker("--sweep-interval", "0")
+
+    assert until_released(site, instance).outcome == "CONTINUE"

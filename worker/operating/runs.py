@@ -14,7 +14,7 @@ from activities.errors import Misconfigured
 from activities.values import plain
 from worker.operating.deployment import Deployment, Unanswered
 from worker.search import can_search
-from workflows.contract import LAUNCH, MAINTENANCE, TERMINATION, Report, SearchKey, Status
+from workflows.contract import LAUNCH, MAINTENANCE, TERMINATION, UNTOUCHED, Report, SearchKey, Status
 
 KINDS = {TERMINATION: "terminate", LAUNCH: "launch", MAINTENANCE: "maintenance"}
 # Queries are answered by the workers, which have drains to run.
@@ -104,7 +104,7 @@ class Runs:
         instance_id = target.name if target.is_instance else await self._instance_named(target.name)
         kinds = [kind for kind in KINDS.values() if instance_id and target.kind in (None, kind)]
         found = await asyncio.gather(*(self.latest(names.run_id(kind, instance_id or "")) for kind in kinds))
-        runs = [run for run in found if run]
+        runs = [await self._unless_stale(run) for run in found if run]
         if not runs:
             raise Misconfigured(
                 f"{text.strip()} has no run, open or finished, that Temporal remembers;"
@@ -122,6 +122,13 @@ class Runs:
         if len(ids := [run.id for run in runs if run.is_open]) > 1:
             raise Misconfigured(f"{text.strip()} has several open runs; name one: {' or '.join(ids)}")
         return runs[0]
+
+    async def _unless_stale(self, run: Run) -> Run:
+        """A late duplicate of a message makes a run that did nothing, which must not hide the one that did."""
+        if run.indexed(SearchKey.RESULT) not in UNTOUCHED:
+            return run
+        earlier = await self._list(f"WorkflowId = '{run.id}'")
+        return next((each for each in earlier if each.indexed(SearchKey.RESULT) not in UNTOUCHED), run)
 
     async def _instance_named(self, node: str) -> str | None:
         """From the runs themselves, because the Node may be deleted. Of instances that had the name, the last."""
