@@ -1,30 +1,9 @@
 """Load balancers in the simulated AWS have ports, draining and rate limits."""
 
-import time
-
 import pytest
-from botocore.exceptions import ClientError
 
-from lab.aws import Cloud
-
-
-@pytest.fixture
-def cloud():
-    with Cloud() as running:
-        yield running
-
-
-def until(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-
-
-def refusal(call, **params):
-    with pytest.raises(ClientError) as caught:
-        call(**params)
-    return caught.value.response["Error"]
+from lab.waiting import until
+from tests.lab.refusals import refusal
 
 
 @pytest.fixture

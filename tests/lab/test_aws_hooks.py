@@ -1,31 +1,12 @@
 """Lifecycle hooks in the simulated AWS behave as the real ones are documented to."""
 
 import json
-import time
 
 import pytest
 from botocore.exceptions import ClientError
 
-from lab.aws import Cloud
-
-
-@pytest.fixture
-def cloud():
-    with Cloud() as running:
-        yield running
-
-
-def until(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-
-
-def refusal(call, **params):
-    with pytest.raises(ClientError) as caught:
-        call(**params)
-    return caught.value.response["Error"]
+from lab.waiting import until
+from tests.lab.refusals import refusal
 
 
 def read(cloud, queue):

@@ -1,31 +1,12 @@
 """Queues in the simulated AWS stay correct under many pollers."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from botocore.exceptions import ClientError
 
 from lab.aws import Cloud
-
-
-@pytest.fixture
-def cloud():
-    with Cloud() as running:
-        yield running
-
-
-def until(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-
-
-def refusal(call, **params):
-    with pytest.raises(ClientError) as caught:
-        call(**params)
-    return caught.value.response["Error"]
+from lab.waiting import until
+from tests.lab.refusals import refusal
 
 
 @pytest.fixture
