@@ -18,7 +18,7 @@ demo: $(VENV)/.lab-installed
 	@$(BIN)/python -m lab demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check

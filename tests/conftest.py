@@ -43,10 +43,18 @@ settings.load_profile("seeded")
 
 SITES = pytest.StashKey[list]()
 LOG_LINES = 150
+SLOW_FOLDERS = ("faults", "chaos", "termination", "drain", "balancers", "fleet", "events")
+QUICK_FOLDERS = ("lab", "replay", "rules")
 
 
 def pytest_addoption(parser):
     parser.addoption("--save-histories", type=Path, metavar="FOLDER", help="Save every workflow's history.")
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no process is left running one alone at the end."""
+    order = {name: place for place, name in enumerate((*SLOW_FOLDERS, None, *QUICK_FOLDERS))}
+    items.sort(key=lambda item: order.get(item.path.parent.name, order[None]))
 
 
 @pytest.fixture(scope="session")

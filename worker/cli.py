@@ -1,5 +1,6 @@
 """The `lifecycle-manager` command. Commands import their libraries when run, which keeps `--help` quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -35,8 +36,11 @@ def serve(settings: Settings) -> None:
     """
     # The first process of a container ignores SIGTERM until it has a handler, and the imports take seconds.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    gc.disable()  # Imports make no garbage, and what they make need never be walked again.
     from worker.serve import serve
 
+    gc.freeze()
+    gc.enable()
     serve(settings)
 
 

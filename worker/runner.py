@@ -110,7 +110,7 @@ class Runner:
         return all(worker.is_running for worker in self._workers)
 
     async def run(self) -> None:
-        gc.freeze()  # The libraries' million objects would otherwise be walked in every full collection.
+        gc.freeze()  # The clients and models would otherwise be walked in every full collection.
         await asyncio.gather(*(worker.run() for worker in self._workers))
 
     async def shutdown(self) -> None:
