@@ -3,6 +3,8 @@
 The waits themselves (drain, volumes, load balancers) see only a Stopwatch, and nothing of Temporal.
 """
 
+import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Literal
 
@@ -66,12 +68,25 @@ class Waited(Value):
 
 
 class Stopwatch:
-    def __init__(self, limits: Limits, spent: Spent, clock: Callable[[], float]) -> None:
+    """`clock` may advance in jumps, each vouching for a span that began before a wait, or its cause, did.
+
+    So nothing is charged more than the real time for which it has run.
+    """
+
+    def __init__(
+        self,
+        limits: Limits,
+        spent: Spent,
+        clock: Callable[[], float],
+        real_clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.limits = limits
         self.spent = spent
         self.progress = Progress()
         self._clock = clock
-        self._read_at = clock()
+        self._real_clock = real_clock
+        self._read_at, self._real_read_at = clock(), real_clock()
+        self._uncharged: defaultdict[str, float] = defaultdict(float)
 
     @property
     def work_left(self) -> float:
@@ -79,10 +94,13 @@ class Stopwatch:
 
     def charge(self, **running: bool) -> None:
         """Add the time since the last call to the named fields of `spent` whose clocks were running."""
-        now = self._clock()
-        elapsed, self._read_at = now - self._read_at, now
-        if elapsed:
-            self.record(**{name: getattr(self.spent, name) + elapsed for name, on in running.items() if on})
+        now, real_now = self._clock(), self._real_clock()
+        for name in filter(running.get, running):
+            self._uncharged[name] += real_now - self._real_read_at
+            if seconds := min(now - self._read_at, self._uncharged[name]):
+                self._uncharged[name] -= seconds
+                self.record(**{name: getattr(self.spent, name) + seconds})
+        self._read_at, self._real_read_at = now, real_now
 
     def record(self, **fields: object) -> None:
         self.spent = self.spent.model_copy(update=fields)

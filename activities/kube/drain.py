@@ -85,12 +85,11 @@ class Drain:
         watch = self._stopwatch
         watch.progress = summarize(plan, dead, tuple(self._surge.notes.values()))
         surging = any(wait.state == "surging" for wait in plan.waits)
-        watch.charge(
-            patience=plan.patience_runs, work=plan.work_runs, step=surging, dead_kubelet=not watch.limits.held
-        )
+        silent = dead and not watch.limits.held
+        watch.charge(patience=plan.patience_runs, work=plan.work_runs, step=surging, dead_kubelet=silent)
         if not dead:
             watch.record(dead_kubelet=0)
-        if dead and watch.spent.dead_kubelet >= watch.limits.dead_kubelet and not watch.limits.held:
+        if silent and watch.spent.dead_kubelet >= watch.limits.dead_kubelet:
             return watch.ended("done", "the kubelet is dead, so no pod will be seen to stop")
         if plan.gives_up:
             return watch.ended("timed out", "patience ended, and --max-termination-grace-period is 0")
