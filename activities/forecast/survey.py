@@ -69,7 +69,8 @@ class Survey:
 
         async def ask(pod: Pod) -> Refusal | None:
             async with self._turns:
-                return await remove(self._cluster, Removal(pod=pod))
+                outcome = await remove(self._cluster, Removal(pod=pod))
+                return outcome if isinstance(outcome, Refusal) else None
 
         pods = [pod for node in self._leaving for pod in self.pods_on(node) if not pod.terminating]
         answers = zip(pods, await asyncio.gather(*map(ask, pods)), strict=True)

@@ -91,7 +91,7 @@ class KubeApi:
             raise
 
     async def pages(self, path: str, **query: str | int) -> AsyncIterator[Json]:
-        query["limit"] = 250
+        query.setdefault("limit", 250)
         while True:
             page = await self.call("GET", path, None, **query)
             yield page

@@ -12,7 +12,7 @@ import structlog
 
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
-from activities.kube.eviction import Removal, remove
+from activities.kube.eviction import Outcome, Refusal, Removal, remove
 from activities.kube.nodes import NodeRef
 from activities.kube.plan import Attempt, Plan, Situation, decide
 from activities.kube.pods import Pod
@@ -46,6 +46,7 @@ class Drain:
         self._requests: set[asyncio.Task[None]] = set()
         self._cordoned_at = time.time()
         self._first_seen: set[str] = set()
+        self._removed: set[str] = set()
         self._owners_that_returned: set[str] = set()
 
     async def run(self, check_awake: Callable[[], None]) -> Waited:
@@ -65,7 +66,8 @@ class Drain:
             await self._pods.ready()
             await self._keep_cordoned()
             if not self._remaining():
-                await self._pods.refresh()  # A pod may have landed since the watch last spoke.
+                # A pod may have landed since the watch last spoke.
+                await self._pods.refresh(is_recent=self._has_seen_a_removal())
                 if not self._remaining():
                     return self._stopwatch.ended("done", self._left_behind())
             dead = self._cluster.kubelet_is_dead(self._node)
@@ -124,6 +126,9 @@ class Drain:
         pods = [pod for pod in self._pods.all() if pod.must_leave and not self._keeps_returning(pod)]
         return sorted(pods, key=lambda pod: pod.full_name)
 
+    def _has_seen_a_removal(self) -> bool:
+        return any(pod is None or pod.terminating for pod in map(self._pods.get, self._removed))
+
     def _keeps_returning(self, pod: Pod) -> bool:
         """Its controller puts it here despite the cordon, so evicting it once more would never end."""
         ignores_cordon = pod.tolerates_cordon or pod.created > self._cordoned_at + CORDON_SETTLES
@@ -155,7 +160,10 @@ class Drain:
 
     async def _request(self, removal: Removal, attempt: Attempt) -> None:
         pod = removal.pod
-        refusal = await remove(self._cluster, removal)
+        outcome = await remove(self._cluster, removal)
+        if outcome is Outcome.LEAVING:
+            self._removed.add(pod.uid)
+        refusal = outcome if isinstance(outcome, Refusal) else None
         answered = attempt.model_copy(update={"answered": True, "refusal": refusal})
         self._attempts[pod.uid] = (time.monotonic(), answered)
         self._wake.set()

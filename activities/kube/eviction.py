@@ -27,14 +27,18 @@ class Refusal(Value):
         return self.why in (Why.BUDGET, Why.RULE)
 
 
+class Outcome(Enum):
+    LEAVING = "leaving"
+    HAD_LEFT = "had left"
+
+
 class Removal(Value):
     pod: Pod
     force: bool = False  # Delete, which no budget can refuse.
     grace: int | None = None  # None leaves the pod its own.
 
 
-async def remove(cluster: Cluster, removal: Removal) -> Refusal | None:
-    """None if the pod is now leaving or has left."""
+async def remove(cluster: Cluster, removal: Removal) -> Outcome | Refusal:
     pod = removal.pod
     # Without the UID, a StatefulSet's pod that was recreated elsewhere would be hit in its place.
     options: Json = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": removal.grace}
@@ -52,13 +56,13 @@ async def remove(cluster: Cluster, removal: Removal) -> Refusal | None:
         if isinstance(error, Denied) and removal.force:
             cluster.deleting_pods.turn_off(error)
         return Refusal(why=Why.ERROR, message=str(error))
-    return None
+    return Outcome.LEAVING
 
 
-def _understand(refused: Refused, pod: Pod) -> Refusal | None:
+def _understand(refused: Refused, pod: Pod) -> Outcome | Refusal:
     # A 409 can also be a lost race for the budget, which leaves the pod where it is.
     if refused.code == 404 or (refused.code == 409 and "UID" in refused.message):
-        return None
+        return Outcome.HAD_LEFT
     if "NamespaceTerminating" in refused.causes:
         return Refusal(why=Why.NAMESPACE, message="its namespace is being deleted")
     if (message := refused.causes.get("DisruptionBudget")) is not None:

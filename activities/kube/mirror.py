@@ -48,6 +48,7 @@ class Mirror(Generic[T]):
         self._version: str | None = None
         self._refresh_wanted = asyncio.Event()
         self._fresh_as_of = 0.0
+        self._cache_will_do = False
         self.problem: Unavailable | None = None
 
     @property
@@ -83,8 +84,12 @@ class Mirror(Generic[T]):
         """Wait for the first listing. Raises while the copy is known to be out of date."""
         await self._newer_than(0)
 
-    async def refresh(self) -> None:
-        """Wait until the copy holds all that happened before this call. Callers share one request."""
+    async def refresh(self, *, is_recent: bool = False) -> None:
+        """Wait until the copy holds all that happened before this call. Callers share one request.
+
+        A sole caller that has seen a change of its own in the copy may settle for any state since then.
+        """
+        self._cache_will_do = is_recent
         self._refresh_wanted.set()
         await self._newer_than(time.monotonic())
 
@@ -121,7 +126,7 @@ class Mirror(Generic[T]):
         self._refresh_wanted.clear()
         # A short watch proves a large collection current for far less than a listing, but takes a second.
         if self._version is None or (wanted and self._query):
-            await self._list(cached=self._query != {} and not (wanted or self.loaded))
+            await self._list(**self._from_cache(wanted))
         elif not wanted:
             return
         elif not await self._watch(1):
@@ -140,11 +145,17 @@ class Mirror(Generic[T]):
             await wait_for_event(self._refresh_wanted, self._poll_interval)
             self._version = None
 
-    async def _list(self, *, cached: bool = False) -> None:
-        """The server's cache has an index by node, and the watch that follows makes up for its lag."""
+    def _from_cache(self, wanted: bool) -> dict[str, str]:
+        """The server's cache has an index by node. Before Kubernetes 1.31, any other list reads every pod."""
+        will_do, self._cache_will_do = self._cache_will_do, False
+        if will_do and self._version:  # A limit would send the request to etcd.
+            return {"resourceVersion": self._version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
+        # The watch that follows a first listing makes up for its lag.
+        return {"resourceVersion": "0"} if self._query and not (wanted or self.loaded) else {}
+
+    async def _list(self, **options: str) -> None:
         listed: dict[str, T] = {}
-        query = self._query | ({"resourceVersion": "0"} if cached else {})
-        async for page in self._api.pages(self._path, **query):
+        async for page in self._api.pages(self._path, **self._query, **options):
             listed |= {item["metadata"]["uid"]: self._parse(item) for item in page["items"]}
         self._version = page["metadata"]["resourceVersion"]
         self._items, self._indexed = {}, {}

@@ -1,6 +1,7 @@
 """What a drain asks of the API server, seen and spoilt by a proxy in front of it."""
 
 import itertools
+from urllib.parse import parse_qs
 
 import pytest
 
@@ -76,6 +77,22 @@ def test_a_refused_pod_is_asked_once_in_five_seconds_and_no_request_lists_every_
     pod_reads = [r for r in proxied.requests if r.method == "GET" and r.path.endswith("/pods")]
     assert pod_reads and all("fieldSelector=spec.nodeName" in request.query for request in pod_reads)
     proxied.signal(instance, "abort")
+
+
+def test_the_last_listing_comes_from_the_cache_only_once_that_has_shown_an_eviction(proxied):
+    occupied, empty = proxied.group(2).instances
+    proxied.pod("app", on=occupied, stop=1)
+
+    def last_listing(instance):
+        proxied.cloud.terminate(instance.id)
+        assert proxied.result(instance)["result"] == "drained"
+        reads = [parse_qs(r.query) for r in proxied.requests if r.path.endswith("/pods")]
+        selector = [f"spec.nodeName={proxied.node_name(instance)}"]
+        return [query for query in reads if query["fieldSelector"] == selector and "watch" not in query][-1]
+
+    cached = last_listing(occupied)
+    assert cached["resourceVersionMatch"] == ["NotOlderThan"] and int(cached["resourceVersion"][0]) > 0
+    assert "resourceVersion" not in last_listing(empty)
 
 
 def test_errors_from_the_api_server_spend_no_patience_and_release_nothing(proxied):
