@@ -49,6 +49,20 @@ async def alongside(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
         task.cancel()
 
 
+@asynccontextmanager
+async def in_turn(turns: asyncio.Semaphore, longest_wait: float) -> AsyncIterator[None]:
+    """Go on when there is a turn to take, or without one when the wait is over."""
+    has_turn = False
+    with suppress(TimeoutError):
+        async with asyncio.timeout(longest_wait):
+            has_turn = await turns.acquire()
+    try:
+        yield
+    finally:
+        if has_turn:
+            turns.release()
+
+
 class SharedReads(Generic[K, V]):
     """Lets concurrent callers share one call per key. Each says how old a reading it can accept."""
 

@@ -20,6 +20,7 @@ from activities.notices import Notice
 from activities.ownership import Identity
 from activities.progress import Limits, Spent, Stopwatch
 from activities.services import Services
+from activities.tasks import in_turn
 from worker.temporal import LOOK_TIMEOUT, Temporal
 from workflows.contract import Heard
 
@@ -29,6 +30,8 @@ log = structlog.get_logger()
 FIRST_LOOK = 2.0
 # While a run is in doubt, and while a ceiling is near.
 DOUBT_INTERVAL = 5.0
+# The hooks of a burst fall due together, and looks at them all would time one another out.
+LOOKS_AT_ONCE = 2
 # A closed notice is remembered for this long, so that its late duplicates cost nothing.
 MEMORY = 600.0
 
@@ -50,6 +53,16 @@ class Watched:
     ceiling: float | None = None
     rescue: "asyncio.Task[None] | None" = None
 
+    def next_look(self, timeout: float, lead: float) -> tuple[float, float]:
+        """When it falls due, and until when it may wait for its turn.
+
+        A run heartbeats every third of the hook's timeout, so at half of it there must be news. Whatever the look
+        shows, a heartbeat can still be sent at two thirds. Nothing waits once the ceiling is within `lead`.
+        """
+        urgent = (self.ceiling or math.inf) - lead
+        alive_at = self.alive_at if self.notice.hook else math.inf
+        return min(alive_at + timeout / 2, urgent), min(alive_at + timeout * 2 / 3 - LOOK_TIMEOUT, urgent)
+
 
 class Lifeline:
     def __init__(self, temporal: Temporal, services: Services, queue: str) -> None:
@@ -60,6 +73,7 @@ class Lifeline:
         self._closed: dict[str, float] = {}
         self._tasks = asyncio.TaskGroup()
         self._running = asyncio.Event()
+        self._turns = asyncio.Semaphore(LOOKS_AT_ONCE)
         COVERED.set_function(lambda: sum(item.doubts > 0 for item in self._watched.values()))
 
     async def hand_over(self, notice: Notice) -> None:
@@ -135,15 +149,17 @@ class Lifeline:
             timeout = (hook or HookDefinition()).heartbeat_timeout
             if hook and not item.ceiling:
                 item.ceiling = hook.ceiling(notice.time, time.time())
-            if not item.doubts and (pause := self._time_in_hand(item, timeout)) > 0:
+            pause, longest_wait = (0.0, 0.0) if item.doubts else self._time_in_hand(item, timeout)
+            if pause > 0:
                 return pause
-            seen = await self._look(item, timeout)
+            async with in_turn(self._turns, longest_wait):
+                seen = await self._look(item, timeout)
             if seen == "closed":
                 return None
             if seen == "tended":
                 item.doubts = 0
                 self._stop_rescue(item)
-                return max(self._time_in_hand(item, timeout), min(DOUBT_INTERVAL, timeout / 6))
+                return max(self._time_in_hand(item, timeout)[0], min(DOUBT_INTERVAL, timeout / 6))
             item.doubts += 1
             if seen == "unknown to its run":
                 with suppress(Unavailable):
@@ -156,11 +172,10 @@ class Lifeline:
             log.debug("lifeline will try again", cause=str(error))
             return 1
 
-    def _time_in_hand(self, item: Watched, timeout: float) -> float:
-        """A run heartbeats every third of the timeout, so at half of it there must be news."""
+    def _time_in_hand(self, item: Watched, timeout: float) -> tuple[float, float]:
         policy = item.identity.policy if item.identity else self._services.identifier.widest_policy
-        due = item.alive_at + timeout / 2 if item.notice.hook else math.inf
-        return min(due, (item.ceiling or math.inf) - policy.ceiling_lead) - time.time()
+        due, latest = item.next_look(timeout, policy.ceiling_lead)
+        return due - time.time(), latest - time.time()
 
     async def _look(self, item: Watched, timeout: float) -> str:
         try:

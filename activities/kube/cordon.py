@@ -38,6 +38,8 @@ class NodeEditor:
         return await self._edit(ref, change)
 
     async def record(self, ref: NodeRef, notice: Notice) -> bool:
+        if (node := self._cluster.nodes.get(ref.uid)) and node.record and notice in node.record.notices:
+            return True
         return await self._edit(ref, lambda _, record: (record.with_notices([notice]), {}))
 
     async def exclude_from_balancers(self, ref: NodeRef, leaving: Sequence[Membership] = ()) -> bool:
