@@ -114,7 +114,7 @@ def test_no_payload_or_name_wedges_a_run_or_goes_unseen(served):
 @pytest.mark.parametrize(("order", "answer"), [("skip", "CONTINUE"), ("abort", "ABANDON")])
 def test_an_order_does_not_apply_to_a_hook_that_joins_after_it(make_site, order, answer):
     site = make_site()
-    site.worker()
+    site.worker("--sweep-interval", "0")  # A sweep would find the late hook early.
     instance = blocked_node(site)
     site.cloud.put_hook(instance.group, name="late", target=site.queue.arn)
     site.cloud.terminate(instance.id, notify=False)
