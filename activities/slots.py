@@ -1,6 +1,7 @@
 """What runs and the slot workflow tell each other, and how that workflow checks on the runs."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
@@ -41,6 +42,7 @@ class Answer(Value):
     granted: bool = False
     behind: tuple[str, ...] = ()
     limit: str = ""
+    repeat: bool = False  # The roll call did not hear the run's claim, whatever its ticket.
 
 
 class GroupHold(Value):
@@ -71,12 +73,13 @@ class SlotActivities:
 
         async def ask(workflow_id: str) -> Claim | None:
             run = client.get_workflow_handle(workflow_id)
-            try:
-                async with turns:
+            async with turns:
+                with suppress(RPCError, WorkflowQueryFailedError):
                     claim: Claim = await run.query(CLAIM_QUERY, result_type=Claim, rpc_timeout=_RPC_TIMEOUT)
                     return claim
-            except (RPCError, WorkflowQueryFailedError):
-                return None  # A run that waits repeats its claim.
+                with suppress(RPCError):  # Unlike a query, this waits until the run can take it.
+                    await run.signal(ANSWER_SIGNAL, Answer(ticket=0, repeat=True), rpc_timeout=_RPC_TIMEOUT)
+            return None
 
         query = (
             f"WorkflowType = '{request.workflow_type}' AND ExecutionStatus = 'Running'"

@@ -32,7 +32,11 @@ class GroupHolds:
     def state(self) -> dict[str, object]:
         return {"holds": tuple(self._holds.values()), "forced": self._forced}
 
-    def covers(self, claim: Claim) -> GroupHold | None:
+    def spare(self, claims: Sequence[Claim]) -> Sequence[Claim]:
+        """All but the waiting claims that a hold covers."""
+        return [c for c in claims if c.state == "holding" or not self._covers(c)] if self._holds else claims
+
+    def _covers(self, claim: Claim) -> GroupHold | None:
         holds = (self._holds.get(scope) for scope in (claim.group, None))
         return next(
             (hold for hold in holds if hold and hold.since > claim.resumed_at and not claim.urgent), None
@@ -56,9 +60,9 @@ class GroupHolds:
         self._forced = {name: runs for name, runs in self._forced.items() if group not in (None, name)}
 
     def pass_on(self, claims: Sequence[Claim]) -> None:
-        for claim in claims:
+        for claim in claims if self._holds else ():
             run = (claim.workflow_id, claim.run_id)
-            if (hold := self.covers(claim)) and run not in hold.runs:
+            if (hold := self._covers(claim)) and run not in hold.runs:
                 self._holds[hold.group] = hold.model_copy(update={"runs": (*hold.runs, run)})
                 self._send(_signal(run, Order.HOLD, hold.group, _describe(hold)))
 

@@ -15,8 +15,8 @@ from workflows.control import Control
 from workflows.journal import Journal
 from workflows.names import slots_id
 
-# A waiting run repeats its claim, ever less often, in case a new slot workflow's roll call missed it.
-FIRST_REMINDER = 60.0
+# A waiting run repeats its claim, ever less often, in case a new slot workflow's roll call did not list it.
+FIRST_REMINDER = 300.0
 LONGEST_REMINDER = 900.0
 UNUSED_FOR = 15.0
 
@@ -30,7 +30,7 @@ class Slot:
         self._journal = journal
         self._clocks = clocks
         self._control = control
-        self._telling = self._told_forced = False
+        self._telling = self._told_forced = self._asked = False
         self._minder: asyncio.Task[None] | None = None
 
     @property
@@ -43,7 +43,7 @@ class Slot:
 
     @property
     def settled(self) -> bool:
-        return self.claim == self._told and not self._telling
+        return self.claim == self._told and not (self._telling or self._asked)
 
     def request(self) -> None:
         if self.claim.state == "free" or self.is_outdated:
@@ -79,7 +79,9 @@ class Slot:
             )
 
     def hear(self, answer: Answer) -> None:
-        if answer.ticket != self.claim.ticket or self.claim.state != "waiting":
+        if answer.repeat:
+            self._asked = self.claim.state != "free"
+        if answer.repeat or answer.ticket != self.claim.ticket or self.claim.state != "waiting":
             return
         self.behind = answer.behind
         if answer.granted:
@@ -99,7 +101,9 @@ class Slot:
         reminder = FIRST_REMINDER
         while True:
             if self.claim.state == "waiting" and self.settled:
-                if await wait_at_most(reminder, lambda: self.claim.state != "waiting", "until a reminder"):
+                if await wait_at_most(
+                    reminder, lambda: self.claim.state != "waiting" or self._asked, "until a reminder"
+                ):
                     continue
                 reminder = min(2 * reminder, LONGEST_REMINDER)
             else:
@@ -107,7 +111,7 @@ class Slot:
             await self._tell(self.claim)
 
     async def _tell(self, claim: Claim) -> None:
-        self._telling = True
+        self._telling, self._asked = True, False
         try:
             slots = workflow.get_external_workflow_handle(slots_id(workflow.info().task_queue))
             await slots.signal(CLAIM_SIGNAL, claim)

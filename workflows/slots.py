@@ -28,12 +28,15 @@ MOST_HOLDERS_NAMED = 5
 def next_in_line(claims: Sequence[Claim]) -> list[Claim]:
     """The waiting claims that fit now, oldest first. A full group does not hold up the others."""
     holders = Counter(claim.group for claim in claims if claim.state == "holding")
-    granted = []
+    granted, taken = [], holders.total()
+    # This runs for each change to the queue, and for all of them again in a replay.
     for claim in claims:
-        has_room = claim.group_limit is None or holders[claim.group] < claim.group_limit
-        if claim.state == "waiting" and holders.total() < claim.limit and has_room:
+        if taken >= claim.limit or claim.state != "waiting":
+            continue
+        if claim.group_limit is None or holders[claim.group] < claim.group_limit:
             granted.append(claim)
             holders[claim.group] += 1
+            taken += 1
     return granted
 
 
@@ -70,9 +73,7 @@ class DrainSlots:
             self._changed = False
             claims = list(self._claims.values())
             self._holds.pass_on(claims)
-            for claim in next_in_line(
-                [c for c in claims if c.state == "holding" or not self._holds.covers(c)]
-            ):
+            for claim in next_in_line(self._holds.spare(claims)):
                 self._claims[claim.workflow_id] = claim.model_copy(update={"state": "holding"})
                 self._answer(claim, Answer(ticket=claim.ticket, granted=True))
         audits.cancel()

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from lab.waiting import until
@@ -87,7 +89,8 @@ def test_a_run_near_its_ceiling_or_told_to_skip_passes_the_queue(served):
 
 
 def test_no_slot_is_lost_or_doubled_when_the_slot_workflow_or_a_holder_is_terminated(site):
-    site.worker("--max-drain-concurrency", "1")
+    # A sweep would start the holder's run again, in its old place in the queue.
+    site.worker("--max-drain-concurrency", "1", "--sweep-interval", "0")
     holder = blocked_drain(site)
     waiting = queue_behind(site, holder)
     first = site.describe(slots_id(site)).run_id
@@ -102,6 +105,34 @@ def test_no_slot_is_lost_or_doubled_when_the_slot_workflow_or_a_holder_is_termin
     ]
     site.temporal("workflow", "terminate", "-w", f"terminate-{holder.id}")
     assert site.result(waiting)["result"] == "drained"
+
+
+def test_a_run_that_misses_the_roll_call_is_asked_for_its_claim_and_gives_it(site):
+    site.worker("--max-drain-concurrency", "1")
+    holder = blocked_drain(site)
+    waiting = queue_behind(site, holder)
+    # A run with input that cannot be read answers no query.
+    queue = slots_id(site).removesuffix(".slots")
+    site.run(site.client.start_workflow("Terminate", "unreadable", id="terminate-silent", task_queue=queue))
+    until(lambda: site.runs("terminate-silent"), "it to be listed")
+
+    def signals(target):
+        events = site.history(target).events
+        received = [event.workflow_execution_signaled_event_attributes for event in events]
+        return [json.loads(each.input.payloads[0].data) for each in received if each.signal_name]
+
+    site.temporal("workflow", "terminate", "-w", slots_id(site))
+    [question] = until(lambda: signals("terminate-silent"), "the question")
+    assert signals(slots_id(site)) == []
+    for instance in (holder, waiting):
+        site.signal(instance, "slot", question)
+
+    until(lambda: len(signals(slots_id(site))) == 2, "both claims")
+    assert {claim["label"]: claim["state"] for claim in signals(slots_id(site))} == {
+        site.node_name(holder): "holding",
+        site.node_name(waiting): "waiting",
+    }
+    site.run(site.client.get_workflow_handle("terminate-silent").terminate())
 
 
 def test_a_run_keeps_the_policy_that_its_groups_tag_gave_it_at_the_start(site):
