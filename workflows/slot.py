@@ -102,7 +102,7 @@ class Slot:
         while True:
             if self.claim.state == "waiting" and self.settled:
                 if await wait_at_most(
-                    reminder, lambda: self.claim.state != "waiting" or self._asked, "until a reminder"
+                    reminder, lambda: self.claim.state != "waiting" or not self.settled, "until a reminder"
                 ):
                     continue
                 reminder = min(2 * reminder, LONGEST_REMINDER)

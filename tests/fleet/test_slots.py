@@ -107,6 +107,20 @@ def test_no_slot_is_lost_or_doubled_when_the_slot_workflow_or_a_holder_is_termin
     assert site.result(waiting)["result"] == "drained"
 
 
+def test_a_waiting_run_that_hears_hold_and_resume_together_still_takes_its_slot(site):
+    worker = site.worker("--max-drain-concurrency", "1")
+    holder = blocked_drain(site)
+    waiting = queue_behind(site, holder)
+    assert worker.stop() == 0
+
+    site.signal(waiting, "hold")
+    site.signal(waiting, "resume")
+    site.worker("--max-drain-concurrency", "1")
+    site.signal(holder, "abort")
+
+    assert site.result(waiting)["result"] == "drained"
+
+
 def test_a_run_that_misses_the_roll_call_is_asked_for_its_claim_and_gives_it(site):
     site.worker("--max-drain-concurrency", "1")
     holder = blocked_drain(site)
