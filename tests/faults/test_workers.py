@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from lab.waiting import until
@@ -20,11 +22,18 @@ from tests.stories import (
 )
 
 
+def patience_saved(site, instance):
+    """What the drain has spent, as of its last heartbeat to Temporal."""
+    drain = pending(site, instance, "drain")
+    saved = drain.heartbeat_details.payloads if drain else ()
+    return json.loads(saved[0].data)["patience"] if saved else 0
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_heartbeats_evictions_and_patience_go_on_when_the_draining_worker_ends(site, end):
     site.workers(2)
     instance = blocked_drain(site, **QUICK_HEARTBEATS)
-    let_heartbeats_pass(site, instance, 2)
+    until(lambda: patience_saved(site, instance) > 5, "some patience to be spent")
 
     code = getattr(draining_worker(site, instance), end)()
 
