@@ -82,6 +82,13 @@ class Notices:
             if item.notice.hook:
                 item.state = "new"
 
+    def completed(self, item: Received, asked: float) -> None:
+        """A call with no token ends whichever action was open, and that one's message may have come since."""
+        item.state = "closed"
+        for twin in () if _has_token(item) else self.unanswered:
+            if twin.is_same_hook(item.notice) and twin.notice.time <= asked:
+                twin.state = "closed"
+
     def stop_lapsing(self) -> None:
         for item in self.all:
             item.lapsed = False

@@ -87,8 +87,9 @@ class Pass:
             result=answer,
             tally=run.publicity.take_tally(subject, result, abandoned=abandoned) if is_last else None,
         )
+        asked = workflow.time()
         accepted = await run.calls.start(Activities.complete, call, f"{item.notice.title}: {answer}")
-        item.state = "closed"
+        run.notices.completed(item, asked)
         ending = f"completed with {answer}" if accepted else f"had ended before it could get {answer}"
         run.journal.note(f"{item.notice.title} {ending}")
 
