@@ -37,12 +37,12 @@ class Completion(Subject):
 class InstanceActivities:
     services: Services
 
-    @activity.defn
+    @activity.defn(name="identify")
     async def identify(self, subject: Subject) -> Identity:
         identity = await self.services.identifier.identify(subject.instance_id, subject.notices)
         return identity.model_copy(update={"notifies": self.services.webhook.is_set})
 
-    @activity.defn
+    @activity.defn(name="find_node")
     async def find_node(self, search: NodeSearch) -> NodeRef | None:
         cluster = self.services.cluster
         with cluster.nodes.waking(changed := asyncio.Event()):
@@ -56,11 +56,11 @@ class InstanceActivities:
                     return None
         return node.ref
 
-    @activity.defn
+    @activity.defn(name="heartbeat")
     async def heartbeat(self, call: HookCall) -> Beat:
         return await self.services.hooks.heartbeat(call.notice, first=call.first)
 
-    @activity.defn
+    @activity.defn(name="complete")
     async def complete(self, call: Completion) -> bool:
         """False if the hook is known to have ended without us."""
         was_open = await self.services.hooks.complete(call.notice, call.result)
@@ -71,27 +71,27 @@ class InstanceActivities:
             await ReportActivities(self.services).tally(call.tally)
         return was_open or activity.info().attempt > 1  # An earlier attempt's reply may have been lost.
 
-    @activity.defn
+    @activity.defn(name="gate")
     async def gate(self, call: GateCall) -> Waited:
         gatekeeper = self.services.gatekeeper
         return await run_wait(self.services.uptime, call, lambda watch: gatekeeper.pass_through(call, watch))
 
-    @activity.defn
+    @activity.defn(name="wait_for_ready")
     async def wait_for_ready(self, work: Timed) -> Joined:
         waited = await run_wait(self.services.uptime, work, lambda watch: self._wait_for_ready(work, watch))
         node = self.services.cluster.node_of(work.instance_id)
         return Joined(**dict(waited), node=node.ref if node else None, was_drained=bool(node and node.record))
 
-    @activity.defn
+    @activity.defn(name="restore")
     async def restore(self, subject: Subject) -> str:
         """Undo our own changes to the instance's Node, and say how that went."""
         return await restore(self.services, subject.instance_id)
 
-    @activity.defn
+    @activity.defn(name="replace")
     async def replace(self, subject: Subject) -> str | None:
         return await self.services.groups.replace(subject.instance_id)
 
-    @activity.defn
+    @activity.defn(name="retire")
     async def retire(self, subject: Subject) -> str:
         """Get the instance drained and replaced before its maintenance, and say how."""
         services, (notice,) = self.services, subject.notices

@@ -34,7 +34,7 @@ class Sighting(Value):
 class LookupActivities:
     services: Services
 
-    @activity.defn
+    @activity.defn(name="look_up")
     async def look_up(self, question: Question) -> Sighting:
         return Sighting(
             node=await self._view(question.node) if question.node else None,

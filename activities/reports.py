@@ -45,7 +45,7 @@ class CensusRequest(Value):
 class ReportActivities:
     services: Services
 
-    @activity.defn
+    @activity.defn(name="tally")
     async def tally(self, tally: Tally) -> None:
         if tally.node and tally.succeeded is not None:
             if tally.kind == "terminate" and "cordon" not in tally.steps:  # Which would have said this.
@@ -64,7 +64,7 @@ class ReportActivities:
             (metrics.SUCCESSFUL_EVENTS if tally.succeeded else metrics.FAILED_EVENTS).inc()
             metrics.RECENT_DURATIONS.append(tally.seconds)
 
-    @activity.defn
+    @activity.defn(name="notify")
     async def notify(self, news: News) -> None:
         try:
             await self.services.webhook.send(news)
@@ -73,7 +73,7 @@ class ReportActivities:
             benign = ApplicationErrorCategory.BENIGN
             raise ApplicationError(str(error), non_retryable=True, category=benign) from None
 
-    @activity.defn
+    @activity.defn(name="census")
     async def census(self, request: CensusRequest) -> None:
         """Sets the cluster-wide gauges. It runs on one replica at a time, so their sum is their value."""
         try:

@@ -66,7 +66,7 @@ class RollCall(Value):
 
 @dataclass(frozen=True)
 class SlotActivities:
-    @activity.defn
+    @activity.defn(name="roll_call")
     async def roll_call(self, request: RollCall) -> list[Claim]:
         """The claims of all open runs, for a slot workflow that starts with no memory."""
         client, turns = activity.client(), asyncio.Semaphore(_AT_ONCE)
@@ -92,7 +92,7 @@ class SlotActivities:
         claims = await asyncio.gather(*(ask(run.id) for run in runs))
         return [claim for claim in claims if claim and claim.state != "free"]
 
-    @activity.defn
+    @activity.defn(name="find_ended")
     async def find_ended(self, claims: list[Claim]) -> list[Claim]:
         """Those whose run was terminated, and so will never hand its slot back."""
         return [claim for claim in claims if await _has_ended(claim)]

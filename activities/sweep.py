@@ -45,7 +45,7 @@ class SweepActivities:
         self._sweeping = Feature("sweep")
         self._dating = Feature("read-scaling-activities")
 
-    @activity.defn
+    @activity.defn(name="sweep")
     async def sweep(self, _: None) -> list[str]:
         asked, members = time.time(), await self._members()
         waiting = [member for member in members if member[2] in WAITS_ON]

@@ -29,7 +29,7 @@ SHUTDOWN_WAIT = 600.0
 class TerminationActivities:
     services: Services
 
-    @activity.defn
+    @activity.defn(name="cordon")
     async def cordon(self, subject: Subject) -> bool:
         """False if the Node no longer exists."""
         assert subject.node
@@ -41,7 +41,7 @@ class TerminationActivities:
             await self.services.cluster.nodes.refresh()  # The run looks again.
         return exists
 
-    @activity.defn
+    @activity.defn(name="wait_for_capacity")
     async def wait_for_capacity(self, work: Work) -> Waited:
         capacity = Capacity(self.services.cluster, self.services.groups, self.services.instances)
         return await run_wait(
@@ -50,7 +50,7 @@ class TerminationActivities:
             lambda watch: capacity.wait(work.group or "", work.policy, work.since, watch),
         )
 
-    @activity.defn
+    @activity.defn(name="deregister")
     async def deregister(self, work: Work) -> Deregistered:
         memberships: tuple[Membership, ...] = ()
         editor, balancers = self.services.editor, self.services.balancers
@@ -82,7 +82,7 @@ class TerminationActivities:
             waited = await run_wait(self.services.uptime, work, leave)
         return Deregistered(**dict(waited), memberships=memberships)
 
-    @activity.defn
+    @activity.defn(name="drain")
     async def drain(self, work: Work) -> Drained:
         services = self.services
 
@@ -100,14 +100,14 @@ class TerminationActivities:
             services.events.post(work, "NodeDrainSucceeded", "the node is drained")
         return Drained(**dict(waited), has_volumes=may_have_volumes(services.cluster, work.node))
 
-    @activity.defn
+    @activity.defn(name="wait_for_volumes")
     async def wait_for_volumes(self, work: Work) -> Waited:
         cluster = self.services.cluster
         return await run_wait(
             self.services.uptime, work, lambda watch: wait_for_volumes(cluster, work.node, watch)
         )
 
-    @activity.defn
+    @activity.defn(name="wait_for_balancers")
     async def wait_for_balancers(self, work: Work) -> Waited:
         def announce(membership: Membership, drained: bool) -> None:
             balancer, is_classic = membership.balancer, membership.balancer.kind == "classic-elb"
@@ -130,7 +130,7 @@ class TerminationActivities:
         with metrics.DEREGISTERING.track_inprogress():
             return await run_wait(self.services.uptime, work, wait)
 
-    @activity.defn
+    @activity.defn(name="delete_node")
     async def delete_node(self, removal: NodeRemoval) -> bool:
         """Whether it was deleted. A running kubelet would register it again, without the cordon."""
         editor = self.services.editor

@@ -29,7 +29,7 @@ class Prediction(Value):
 class TrialActivities:
     sources: Sources
 
-    @activity.defn
+    @activity.defn(name="predict")
     async def predict(self, notice: Notice) -> Prediction:
         if notice.cause != Cause.LAUNCH:  # A trial forces nothing, and so holds no group.
             return Prediction(termination=await forecast(self.sources, [notice], SlotsState()))

@@ -30,7 +30,7 @@ class HookSyncActivities:
         self._definitions = Definitions(aws)
         self._syncing = Feature("sync-hooks")
 
-    @activity.defn
+    @activity.defn(name="sync_hooks")
     async def sync_hooks(self, _: None) -> list[str]:
         # A worker that was given no settings file must not take that for "remove them all".
         if not self._rules or not self._syncing.worth_trying:

@@ -20,6 +20,17 @@ def test_every_kept_history_replays():
     assert {h.workflow_id: str(failures[h.run_id]) for h in histories if h.run_id in failures} == {}
 
 
+def test_runs_that_a_release_left_unfinished_replay():
+    """These are the runs that new workers take over in a rollout."""
+    histories = {file.name: read(file) for file in Path(__file__).with_name("unfinished").glob("*.json.gz")}
+    assert {"blocked", "queued", "held", "maintenance-timer"} <= {name.split(".")[0] for name in histories}
+    assert not any(" result " in trait for history in histories.values() for trait in traits(history))
+
+    failures = replay(histories.values())
+
+    assert {name: str(failures[h.run_id]) for name, h in histories.items() if h.run_id in failures} == {}
+
+
 def test_the_kept_histories_cover_every_workflow():
     assert {workflow_type(read(file)) for file in FILES} == TYPES
 
