@@ -24,7 +24,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 # pip is the last thing that venv writes, so an interrupted attempt is made again.
 $(BIN)/pip:

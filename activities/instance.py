@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import structlog
 from temporalio import activity
 
-from activities.aws.hooks import TERMINATING, Beat, HookResult
-from activities.execution import run_wait
-from activities.kube.nodes import Node, NodeRef
-from activities.notices import Cause, Notice
-from activities.ownership import Identity
-from activities.progress import Progress, Stopwatch, Waited
-from activities.reports import ReportActivities, Tally
-from activities.requests import GateCall, HookCall, Joined, NodeSearch, Subject, Timed
-from activities.restoration import restore
+from activities.drain.restoration import restore
+from activities.kube.nodes import Node
+from activities.model.events import Cause, InstanceEvent
+from activities.model.hooks import TERMINATING, Beat, HookResult
+from activities.model.identity import Identity, NodeRef
+from activities.model.progress import Progress, Stopwatch, Waited
+from activities.model.requests import GateCall, HookCall, InstanceRef, Joined, NodeSearch, Timed
+from activities.reports import ReportActivities, RunMetrics
+from activities.runtime.execution import run_wait
+from activities.runtime.tasks import wait_for_event
 from activities.services import Services
-from activities.tasks import wait_for_event
 
 log = structlog.get_logger()
 
@@ -27,10 +27,10 @@ LAST_LOOK = 5.0
 SHORTEST_NOTICE = 60.0
 
 
-class Completion(Subject):
-    notice: Notice
+class Completion(InstanceRef):
+    notice: InstanceEvent
     result: HookResult
-    tally: Tally | None = None
+    tally: RunMetrics | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class InstanceActivities:
     services: Services
 
     @activity.defn(name="identify")
-    async def identify(self, subject: Subject) -> Identity:
+    async def identify(self, subject: InstanceRef) -> Identity:
         identity = await self.services.identifier.identify(subject.instance_id, subject.notices)
         return identity.model_copy(update={"notifies": self.services.webhook.is_set})
 
@@ -73,8 +73,8 @@ class InstanceActivities:
 
     @activity.defn(name="gate")
     async def gate(self, call: GateCall) -> Waited:
-        gatekeeper = self.services.gatekeeper
-        return await run_wait(self.services.uptime, call, lambda watch: gatekeeper.pass_through(call, watch))
+        gate_client = self.services.gatekeeper
+        return await run_wait(self.services.uptime, call, lambda watch: gate_client.pass_through(call, watch))
 
     @activity.defn(name="wait_for_ready")
     async def wait_for_ready(self, work: Timed) -> Joined:
@@ -83,16 +83,16 @@ class InstanceActivities:
         return Joined(**dict(waited), node=node.ref if node else None, was_drained=bool(node and node.record))
 
     @activity.defn(name="restore")
-    async def restore(self, subject: Subject) -> str:
+    async def restore(self, subject: InstanceRef) -> str:
         """Undo our own changes to the instance's Node, and say how that went."""
         return await restore(self.services, subject.instance_id)
 
     @activity.defn(name="replace")
-    async def replace(self, subject: Subject) -> str | None:
+    async def replace(self, subject: InstanceRef) -> str | None:
         return await self.services.groups.replace(subject.instance_id)
 
     @activity.defn(name="retire")
-    async def retire(self, subject: Subject) -> str:
+    async def retire(self, subject: InstanceRef) -> str:
         """Get the instance drained and replaced before its maintenance, and say how."""
         services, (notice,) = self.services, subject.notices
         instance = await services.instances.describe(subject.instance_id)
@@ -100,7 +100,7 @@ class InstanceActivities:
             return "the instance is already off"
         hooks = await services.routes.our_hooks(instance.group) if instance.group else []
         has_time = notice.deadline is not None and notice.deadline > time.time() + SHORTEST_NOTICE
-        drain = Notice(
+        drain = InstanceEvent(
             cause=Cause.MANUAL,
             instance_id=notice.instance_id,
             time=notice.time,

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from activities.errors import Denied
+from activities.model.errors import Denied
+from activities.model.values import Value
+from activities.runtime.tasks import alongside
 from activities.services import Services
-from activities.tasks import alongside
-from activities.values import Value
 
 # Twice the kubelet's default limit. The rest are counted.
 MOST_PODS_LISTED = 220
@@ -25,7 +25,7 @@ class NodeView(Value):
     pod_count: int
 
 
-class Sighting(Value):
+class LookupResult(Value):
     node: NodeView | None = None
     group_is_missing: bool = False
 
@@ -35,8 +35,8 @@ class LookupActivities:
     services: Services
 
     @activity.defn(name="look_up")
-    async def look_up(self, question: Question) -> Sighting:
-        return Sighting(
+    async def look_up(self, question: Question) -> LookupResult:
+        return LookupResult(
             node=await self._view(question.node) if question.node else None,
             group_is_missing=await self._is_missing(question.group) if question.group else False,
         )

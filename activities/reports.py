@@ -10,21 +10,21 @@ from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from activities import metrics
-from activities.errors import Misconfigured
-from activities.requests import Subject
+from activities.model.errors import Misconfigured
+from activities.model.requests import InstanceRef
+from activities.model.slots import SlotsState
+from activities.model.values import Value, plain
+from activities.outbound.webhook import News
+from activities.runtime import metrics
 from activities.services import Services
-from activities.slots import SlotsState
-from activities.values import Value, plain
-from activities.webhook import News
 
 log = structlog.get_logger()
 
-CENSUS_INTERVAL = 5.0
+GAUGES_INTERVAL = 5.0
 _RPC_TIMEOUT = timedelta(seconds=5)
 
 
-class Tally(Subject):
+class RunMetrics(InstanceRef):
     kind: str
     result: str
     summary: str
@@ -35,7 +35,7 @@ class Tally(Subject):
     outcomes: dict[str, bool] = {}
 
 
-class CensusRequest(Value):
+class GaugesRequest(Value):
     workflow_type: str
     slots_id: str
     task_queue: str
@@ -46,7 +46,7 @@ class ReportActivities:
     services: Services
 
     @activity.defn(name="tally")
-    async def tally(self, tally: Tally) -> None:
+    async def tally(self, tally: RunMetrics) -> None:
         if tally.node and tally.succeeded is not None:
             if tally.kind == "terminate" and "cordon" not in tally.steps:  # Which would have said this.
                 await self.services.events.emit(tally, "LifecycleHookReceived", "the node is not cordoned")
@@ -74,17 +74,17 @@ class ReportActivities:
             raise ApplicationError(str(error), non_retryable=True, category=benign) from None
 
     @activity.defn(name="census")
-    async def census(self, request: CensusRequest) -> None:
+    async def census(self, request: GaugesRequest) -> None:
         """Sets the cluster-wide gauges. It runs on one replica at a time, so their sum is their value."""
         try:
             while True:
                 await _count(request)
-                await asyncio.sleep(CENSUS_INTERVAL)
+                await asyncio.sleep(GAUGES_INTERVAL)
         finally:
             _set_gauges(0, SlotsState())
 
 
-async def _count(request: CensusRequest) -> None:
+async def _count(request: GaugesRequest) -> None:
     client = activity.client()
     query = (
         f"WorkflowType = '{request.workflow_type}' AND ExecutionStatus = 'Running'"

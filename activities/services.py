@@ -9,24 +9,24 @@ from activities.aws.groups import Groups
 from activities.aws.hooks import Hooks
 from activities.aws.instances import Instances
 from activities.aws.queue import Queue
-from activities.aws.routes import Routes
-from activities.gatekeeper import Gatekeeper
+from activities.hooks.identifier import Identifier
+from activities.hooks.routes import Routes
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
-from activities.kube.events import Events
-from activities.notices import Notice
-from activities.ownership import Identifier
-from activities.uptime import Uptime
-from activities.webhook import Webhook
+from activities.model.events import InstanceEvent
+from activities.outbound.gate_client import GateClient
+from activities.outbound.kube_events import Events
+from activities.outbound.webhook import Webhook
+from activities.runtime.uptime import Uptime
 
 
 class Runs(Protocol):
     """The workflows of this deployment, for the activities that start one."""
 
-    def run_id(self, notice: Notice) -> str: ...
+    def run_id(self, notice: InstanceEvent) -> str: ...
     async def open_run_ids(self) -> set[str]: ...
-    async def has_heard(self, notice: Notice) -> bool: ...
-    async def hand_over(self, notice: Notice) -> None: ...
+    async def has_heard(self, notice: InstanceEvent) -> bool: ...
+    async def hand_over(self, notice: InstanceEvent) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Services:
     groups: Groups
     balancers: Balancers
     identifier: Identifier
-    gatekeeper: Gatekeeper
+    gatekeeper: GateClient
     webhook: Webhook
     uptime: Uptime
     runs: Runs

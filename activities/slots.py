@@ -4,64 +4,22 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.errors import Unavailable
-from activities.values import Instant, Value
+from activities.model.errors import Unavailable
+from activities.model.slots import (
+    ANSWER_SIGNAL,
+    CLAIM_QUERY,
+    Answer,
+    Claim,
+    RollCall,
+)
 
-CLAIM_SIGNAL = "claim"
-CLAIM_QUERY = "claim"
-ANSWER_SIGNAL = "slot"
 _RPC_TIMEOUT = timedelta(seconds=10)
 _AT_ONCE = 16
-
-
-class Claim(Value):
-    """A run's whole position, so that hearing it twice, or only the latest one, does no harm."""
-
-    workflow_id: str
-    run_id: str
-    state: Literal["waiting", "holding", "free"]
-    ticket: int = 0  # Tells a late grant for an earlier claim from a grant for this one.
-    label: str = ""
-    group: str | None = None
-    limit: int = 32
-    group_limit: int | None = None
-    urgent: bool = False  # Near its ceiling, which overrides a group's hold.
-    resumed_at: Instant = 0  # A hold from before then has been lifted for this run.
-    forced_at: Instant | None = None
-    hold_after_forced: int = 0
-
-
-class Answer(Value):
-    ticket: int
-    granted: bool = False
-    behind: tuple[str, ...] = ()
-    limit: str = ""
-    repeat: bool = False  # The roll call did not hear the run's claim, whatever its ticket.
-
-
-class GroupHold(Value):
-    group: str | None  # None holds every group.
-    since: Instant
-    reason: str = ""
-    automatic: bool = False
-    runs: tuple[tuple[str, str], ...] = ()  # The workflow and run ids that it has been passed on to.
-
-
-class SlotsState(Value):
-    takeover_time: float = 3
-    claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
-    holds: tuple[GroupHold, ...] = ()
-    forced: dict[str, dict[str, Instant]] = {}  # By group, the runs whose drains were forced, and when.
-
-
-class RollCall(Value):
-    workflow_type: str
 
 
 @dataclass(frozen=True)

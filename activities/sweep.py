@@ -9,11 +9,11 @@ from prometheus_client import Counter
 from temporalio import activity
 
 from activities.aws.clients import pages
-from activities.aws.hooks import LAUNCHING, TERMINATING
-from activities.errors import Denied, Unavailable
-from activities.features import Feature
-from activities.notices import Cause, Hook, Notice
-from activities.restoration import restore
+from activities.drain.restoration import restore
+from activities.model.errors import Denied, Unavailable
+from activities.model.events import Cause, Hook, InstanceEvent
+from activities.model.hooks import LAUNCHING, TERMINATING
+from activities.runtime.features import Feature
 from activities.services import Services
 
 log = structlog.get_logger()
@@ -32,8 +32,8 @@ WAITS_ON = {
 class Cover(Protocol):
     """This replica's lifeline."""
 
-    def covers(self, notice: Notice) -> bool: ...
-    async def cover(self, notice: Notice) -> None: ...
+    def covers(self, notice: InstanceEvent) -> bool: ...
+    async def cover(self, notice: InstanceEvent) -> None: ...
 
 
 class SweepActivities:
@@ -72,7 +72,7 @@ class SweepActivities:
             ):
                 await self._cover(notice)
 
-    async def _is_in_hand(self, notice: Notice) -> bool:
+    async def _is_in_hand(self, notice: InstanceEvent) -> bool:
         try:
             return (
                 self._is_recorded(notice)
@@ -83,7 +83,7 @@ class SweepActivities:
             await self._cover(notice)
             return True
 
-    async def _cover(self, notice: Notice) -> None:
+    async def _cover(self, notice: InstanceEvent) -> None:
         if not self._lifeline.covers(notice) and (dated := await self._confirm(notice)):
             await self._lifeline.cover(dated)
 
@@ -100,16 +100,16 @@ class SweepActivities:
         self._sweeping.works()
         return members
 
-    def _is_recorded(self, notice: Notice) -> bool:
+    def _is_recorded(self, notice: InstanceEvent) -> bool:
         """Its run has put it on the Node. That spares a query for each run in a burst."""
         node = self._services.cluster.node_of(notice.instance_id)
         return any(
             each.title == notice.title for each in (node.record.notices if node and node.record else ())
         )
 
-    async def _possible_notices(self, instance_id: str, group: str, state: str) -> list[Notice]:
+    async def _possible_notices(self, instance_id: str, group: str, state: str) -> list[InstanceEvent]:
         return [
-            Notice(
+            InstanceEvent(
                 cause=Cause.HOOK if hook.transition == TERMINATING else Cause.LAUNCH,
                 instance_id=instance_id,
                 time=time.time(),
@@ -120,7 +120,7 @@ class SweepActivities:
             if hook.transition in WAITS_ON[state]
         ]
 
-    async def _confirm(self, notice: Notice) -> Notice | None:
+    async def _confirm(self, notice: InstanceEvent) -> InstanceEvent | None:
         """The notice with its true time, if its hook is ours and open."""
         if not (await self._services.identifier.identify(notice.instance_id, [notice])).ours:
             return None
@@ -144,7 +144,7 @@ class SweepActivities:
             ) and not instance.is_down:
                 await restore(self._services, node.instance_id)
 
-    async def _began(self, notice: Notice) -> float:
+    async def _began(self, notice: InstanceEvent) -> float:
         """The start of its scaling activity, which is never later than the hook's own."""
         assert notice.hook
         try:

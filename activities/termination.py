@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import structlog
 from temporalio import activity
 
-from activities import metrics
-from activities.aws.balancers import Membership
-from activities.aws.deregistration import Deregistration
-from activities.capacity import Capacity
-from activities.execution import run_wait
-from activities.kube.drain import Drain
-from activities.kube.volumes import may_have_volumes, wait_for_volumes
-from activities.progress import Stopwatch, Waited
-from activities.requests import Deregistered, Drained, NodeRemoval, Subject, Work
+from activities.drain.capacity import Capacity
+from activities.drain.deregistration import Deregistration
+from activities.drain.drain import Drain
+from activities.drain.volumes import may_have_volumes, wait_for_volumes
+from activities.model.balancers import Membership
+from activities.model.progress import Stopwatch, Waited
+from activities.model.requests import Deregistered, Drained, InstanceRef, NodeRemoval, Work
+from activities.runtime import metrics
+from activities.runtime.execution import run_wait
 from activities.services import Services
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ class TerminationActivities:
     services: Services
 
     @activity.defn(name="cordon")
-    async def cordon(self, subject: Subject) -> bool:
+    async def cordon(self, subject: InstanceRef) -> bool:
         """False if the Node no longer exists."""
         assert subject.node
         if exists := await self.services.editor.cordon(subject.node, subject.notices):

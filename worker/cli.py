@@ -7,15 +7,15 @@ import sys
 
 import click
 
-from activities.errors import Misconfigured, Unavailable
-from activities.values import plain
-from worker.commands.doctor import doctor
-from worker.commands.drain import drain, undrain
-from worker.commands.enroll import enroll, unenroll
-from worker.commands.explain import explain
-from worker.commands.hooks import hooks
-from worker.commands.signals import abort, extend, force, hold, resume, skip
-from worker.commands.status import status
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.values import plain
+from worker.commands.checks.doctor import doctor
+from worker.commands.checks.explain import explain
+from worker.commands.enrollment.enroll import enroll, unenroll
+from worker.commands.enrollment.hooks import hooks
+from worker.commands.runs.drain import drain, undrain
+from worker.commands.runs.signals import abort, extend, force, hold, resume, skip
+from worker.commands.runs.status import status
 from worker.options import with_settings
 from worker.settings import Settings
 
@@ -37,7 +37,7 @@ def serve(settings: Settings) -> None:
     # The first process of a container ignores SIGTERM until it has a handler, and the imports take seconds.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     gc.disable()  # Imports make no garbage, and what they make need never be walked again.
-    from worker.serve import serve
+    from worker.server.serve import serve
 
     gc.freeze()
     gc.enable()

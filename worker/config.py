@@ -11,8 +11,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from activities.errors import Misconfigured
-from activities.values import plain
+from activities.model.errors import Misconfigured
+from activities.model.values import plain
 
 M = TypeVar("M", bound=BaseModel)
 Place = tuple[str | int, ...]

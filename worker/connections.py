@@ -6,9 +6,9 @@ from botocore.exceptions import BotoCoreError
 
 from activities.aws.clients import Aws
 from activities.aws.queue import Queue
-from activities.errors import Misconfigured
+from activities.model.errors import Misconfigured
 from worker.settings import Settings
-from workflows.names import Names
+from workflows.runtime.names import Names
 
 
 def open_aws(settings: Settings, kind: type[Aws] = Aws) -> Aws:

@@ -7,7 +7,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 from temporalio import activity, workflow
 
-from activities.values import plain
+from activities.model.values import plain
 
 CORE_LOGGER = "temporalio.core"
 LONGEST_LINE = 4000  # On the console.

@@ -15,7 +15,7 @@ from temporalio.client import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from worker.temporal import Temporal
-from workflows.contract import ChoreRequest
+from workflows.runtime.contract import JobRequest
 
 # A run that hangs blocks the ones after it.
 SHORTEST_RUN_TIMEOUT = 120.0
@@ -28,7 +28,7 @@ async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) 
     wanted = Schedule(
         action=ScheduleActionStartWorkflow(
             workflow_type,
-            ChoreRequest(takeover_time=temporal.takeover_time),
+            JobRequest(takeover_time=temporal.takeover_time),
             id=schedule_id,
             task_queue=temporal.names.task_queue,
             execution_timeout=timedelta(seconds=max(SHORTEST_RUN_TIMEOUT, interval)),

@@ -6,9 +6,9 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities.errors import Denied
-from activities.features import Feature
-from workflows.contract import SearchKey
+from activities.model.errors import Denied
+from activities.runtime.features import Feature
+from workflows.runtime.contract import SearchKey
 
 log = structlog.get_logger()
 

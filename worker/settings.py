@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from activities.gates import Gate
-from activities.policy import GroupRule, Policy, apply_rules, as_list
-from activities.values import Duration, any_case, spell_duration
+from activities.model.gates import Gate
+from activities.model.policy import GroupRule, Policy, apply_rules, as_list
+from activities.model.values import Duration, any_case, spell_duration
 
 
 def split_address(address: str) -> tuple[str, int]:

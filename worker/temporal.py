@@ -15,22 +15,22 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
 from temporalio.service import KeepAliveConfig, RPCError, RPCStatusCode
 
-from activities.errors import Misconfigured, Unavailable
-from activities.notices import Cause, Notice
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.events import Cause, InstanceEvent
 from worker.settings import Settings
-from workflows.contract import (
+from workflows.runtime.contract import (
     DECLINED_MEMO,
     LAUNCH,
     MAINTENANCE,
     NOTICE_SIGNAL,
     STATUS_QUERY,
     TERMINATION,
-    Heard,
+    EventStatuses,
     RunRequest,
     SearchKey,
     Step,
 )
-from workflows.names import Names
+from workflows.runtime.names import Names
 
 CALL_TIMEOUT = 10.0
 LOOK_TIMEOUT = 3.0
@@ -105,7 +105,7 @@ class Temporal:
                 DescribeNamespaceRequest(namespace=client.namespace)
             )
 
-    async def hand_over(self, notice: Notice, timeout: float = CALL_TIMEOUT) -> None:
+    async def hand_over(self, notice: InstanceEvent, timeout: float = CALL_TIMEOUT) -> None:
         """Start the notice's workflow, or join the one that is running."""
         async with self.calling(timeout) as client:
             try:
@@ -116,7 +116,7 @@ class Temporal:
                 # Attributes that were just registered, or have been removed, must not keep a hook waiting.
                 await self._signal_with_start(client, notice, searchable=False)
 
-    async def tell_open_runs(self, notice: Notice, kinds: Sequence[str]) -> None:
+    async def tell_open_runs(self, notice: InstanceEvent, kinds: Sequence[str]) -> None:
         async with self.calling() as client:
             for kind in kinds:
                 try:
@@ -126,10 +126,10 @@ class Temporal:
                     if error.status != RPCStatusCode.NOT_FOUND:
                         raise
 
-    def run_id(self, notice: Notice) -> str:
+    def run_id(self, notice: InstanceEvent) -> str:
         return self.names.run_id(_workflow_for(notice)[0], notice.instance_id)
 
-    async def _signal_with_start(self, client: Client, notice: Notice, *, searchable: bool) -> None:
+    async def _signal_with_start(self, client: Client, notice: InstanceEvent, *, searchable: bool) -> None:
         _, workflow_type, purpose = _workflow_for(notice)
         indexed = {SearchKey.STEP: Step.FIND_NODE, SearchKey.CLUSTER: self.names.cluster or self.names.queue}
         pairs = [
@@ -147,7 +147,9 @@ class Temporal:
             static_summary=f"{purpose} {notice.instance_id}",
         )
 
-    async def look_at(self, notice: Notice, timeout: float) -> Heard | Literal["finished", "absent"]:
+    async def look_at(
+        self, notice: InstanceEvent, timeout: float
+    ) -> EventStatuses | Literal["finished", "absent"]:
         """What the notice's run has heard. One that was terminated, or failed, is absent."""
         async with self.calling(timeout) as client:
             run = client.get_workflow_handle(self.run_id(notice))
@@ -160,10 +162,10 @@ class Temporal:
             if latest.close_time:
                 returned = latest.status == WorkflowExecutionStatus.COMPLETED
                 return "finished" if returned and latest.close_time.timestamp() > notice.time else "absent"
-            heard: Heard = await run.query(STATUS_QUERY, result_type=Heard)
+            heard: EventStatuses = await run.query(STATUS_QUERY, result_type=EventStatuses)
             return heard
 
-    async def was_declined(self, notice: Notice) -> bool:
+    async def was_declined(self, notice: InstanceEvent) -> bool:
         """Whether an operator has cancelled the timer for this very maintenance."""
         async with self.calling() as client:
             try:
@@ -179,12 +181,12 @@ class Temporal:
         async with self.calling() as client:
             return {run.id async for run in client.list_workflows(query)}
 
-    async def has_heard(self, notice: Notice) -> bool:
+    async def has_heard(self, notice: InstanceEvent) -> bool:
         status = await self.look_at(notice, LOOK_TIMEOUT)
-        return isinstance(status, Heard) and status.about(notice) is not None
+        return isinstance(status, EventStatuses) and status.about(notice) is not None
 
 
-def _workflow_for(notice: Notice) -> tuple[str, str, str]:
+def _workflow_for(notice: InstanceEvent) -> tuple[str, str, str]:
     """The start of its id, its type, and its purpose in the UI."""
     if notice.cause == Cause.LAUNCH:
         return "launch", LAUNCH, "Admit"

@@ -2,8 +2,9 @@
 
 from temporalio import workflow
 
+from activities.drain.summary import MOST_PODS_NAMED
+from activities.dry_run import DryRunActivities, LaunchForecast, Prediction
 from activities.forecast.report import PodForecast
-from activities.forecast.trial import LaunchForecast, Prediction, TrialActivities
 from activities.forecast.wording import (
     Line,
     describe_gate,
@@ -12,13 +13,12 @@ from activities.forecast.wording import (
     node_lines,
     overall_lines,
 )
-from activities.kube.summary import MOST_PODS_NAMED
-from activities.notices import Cause, Notice
-from activities.progress import PodState, PodWait
-from activities.values import Value, spell_duration, spell_time
-from workflows.calls import Calls
-from workflows.contract import STATUS_QUERY, Entry, Status, Step
-from workflows.status import escape
+from activities.model.events import Cause, InstanceEvent
+from activities.model.progress import PodState, PodWait
+from activities.model.values import Value, spell_duration, spell_time
+from workflows.instance.status import escape
+from workflows.runtime.calls import Calls
+from workflows.runtime.contract import STATUS_QUERY, Entry, Status, Step
 
 DRY_RUN = "DryRun"
 
@@ -31,7 +31,7 @@ _HELD_UP: dict[str, PodState] = {
 
 
 class DryRunRequest(Value):
-    notice: Notice
+    notice: InstanceEvent
     takeover_time: float = 3
 
 
@@ -52,7 +52,7 @@ class DryRun:
     async def run(self, request: DryRunRequest) -> Prediction:
         notice = request.notice
         workflow.set_current_details(escape(self._status.summary))
-        prediction = await Calls(request.takeover_time).start(TrialActivities.predict, notice, long=True)
+        prediction = await Calls(request.takeover_time).start(DryRunActivities.predict, notice, long=True)
         lines: list[Line] = [("Cause", _describe_cause(notice))]
         if forecast := prediction.termination:
             (node,) = forecast.nodes
@@ -83,7 +83,7 @@ class DryRun:
         self._status = self._status.model_copy(update=fields)
 
 
-def _describe_cause(notice: Notice) -> str:
+def _describe_cause(notice: InstanceEvent) -> str:
     if notice.cause == Cause.MAINTENANCE and notice.deadline:
         return f"maintenance at {spell_time(notice.deadline)}, shortly before which it would be replaced"
     return notice.title

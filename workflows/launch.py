@@ -3,13 +3,13 @@
 from temporalio import workflow
 
 from activities.instance import InstanceActivities
-from activities.requests import Timed
-from workflows.cancellation import outlives_cancellation
-from workflows.contract import ABANDONS, LAUNCH, Report, Result, RunRequest, Step
-from workflows.control import Ended
-from workflows.handlers import Handlers
-from workflows.passes import Pass
-from workflows.state import RunState
+from activities.model.requests import Timed
+from workflows.instance.control import Ended
+from workflows.instance.handlers import Handlers
+from workflows.instance.passes import Pass
+from workflows.instance.state import RunState
+from workflows.runtime.cancellation import outlives_cancellation
+from workflows.runtime.contract import ABANDONS, LAUNCH, Report, Result, RunRequest, Step
 
 
 @workflow.defn(name=LAUNCH)

@@ -5,29 +5,29 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from activities.execution import TROUBLE_SIGNAL
 from activities.instance import InstanceActivities
-from activities.notices import Cause, Notice
-from activities.progress import Progress
-from activities.requests import Subject
-from activities.values import plain, spell_time
-from workflows.calls import Calls, wait_at_most
-from workflows.cancellation import outlives_cancellation
-from workflows.contract import (
+from activities.model.events import Cause, InstanceEvent
+from activities.model.progress import Progress
+from activities.model.requests import InstanceRef
+from activities.model.values import plain, spell_time
+from activities.runtime.execution import TROUBLE_SIGNAL
+from workflows.instance.status import as_markdown, summarize
+from workflows.instance.timeline import Timeline
+from workflows.runtime.calls import Calls, wait_at_most
+from workflows.runtime.cancellation import outlives_cancellation
+from workflows.runtime.contract import (
     DECLINED_MEMO,
     MAINTENANCE,
     NOTICE_SIGNAL,
     STATUS_QUERY,
-    Order,
     Report,
     Result,
     RunRequest,
+    SignalName,
     Status,
     Step,
 )
-from workflows.journal import Journal
-from workflows.signals import Instruction, decode, decode_as, read_instruction
-from workflows.status import as_markdown, summarize
+from workflows.runtime.signals import OperatorSignal, decode, decode_as, read_signal
 
 
 @workflow.defn(name=MAINTENANCE)
@@ -35,8 +35,8 @@ class Maintenance:
     @workflow.init
     def __init__(self, request: RunRequest) -> None:
         self._calls = Calls(request.takeover_time)
-        self._journal = Journal(request.instance_id, Step.FIND_NODE, self._publish)
-        self._events: dict[str | None, Notice] = {}  # The latest word on each Health event.
+        self._journal = Timeline(request.instance_id, Step.FIND_NODE, self._publish)
+        self._events: dict[str | None, InstanceEvent] = {}  # The latest word on each Health event.
         self._lead = 0.0
         self._held = self._at_once = False
         self._ending: Result | None = None
@@ -46,14 +46,14 @@ class Maintenance:
     async def run(self, request: RunRequest) -> Report:
         journal = self._journal
         identity = await self._calls.start(
-            InstanceActivities.identify, Subject(instance_id=request.instance_id)
+            InstanceActivities.identify, InstanceRef(instance_id=request.instance_id)
         )
         journal.group, journal.node = identity.group, identity.node.name if identity.node else None
         self._lead += identity.policy.maintenance_lead
         result = await self._wait_until_due() if identity.ours else Result.NOT_OURS
         if result is None:
             journal.enter(Step.REPLACE)
-            subject = Subject(
+            subject = InstanceRef(
                 instance_id=request.instance_id, node=identity.node, notices=self._upcoming()[:1]
             )
             journal.note(await self._calls.start(InstanceActivities.retire, subject))
@@ -67,11 +67,11 @@ class Maintenance:
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
         try:
             if name == NOTICE_SIGNAL:
-                self._hear(decode_as(Notice, payloads))
+                self._hear(decode_as(InstanceEvent, payloads))
             elif name == TROUBLE_SIGNAL:
                 self._journal.report_trouble(str(decode(payloads)))
             else:
-                self._obey(read_instruction(name, decode(payloads)))
+                self._obey(read_signal(name, decode(payloads)))
         except ValueError as error:
             self._journal.note(f"signal {plain(name, 40)} refused: {plain(str(error))}")
 
@@ -92,7 +92,7 @@ class Maintenance:
         )
 
     def on_cancel(self) -> None:
-        self._obey(Instruction(Order.ABORT, "the workflow was cancelled"))
+        self._obey(OperatorSignal(SignalName.ABORT, "the workflow was cancelled"))
 
     async def _wait_until_due(self) -> Result | None:
         """None when it is time to replace the instance."""
@@ -116,13 +116,13 @@ class Maintenance:
         # A hold lasts until the window itself: after that, AWS would take the instance undrained.
         return 0 if self._at_once else window if self._held else window - max(0, self._lead)
 
-    def _upcoming(self) -> tuple[Notice, ...]:
+    def _upcoming(self) -> tuple[InstanceEvent, ...]:
         return tuple(notice for notice in self._events.values() if notice.cause == Cause.MAINTENANCE)
 
     def _window(self) -> float | None:
         return min((notice.deadline or notice.time for notice in self._upcoming()), default=None)
 
-    def _hear(self, notice: Notice) -> None:
+    def _hear(self, notice: InstanceEvent) -> None:
         known = self._events.get(notice.event)
         if notice.cause == Cause.DOWN:
             self._ending = Result.GONE
@@ -136,19 +136,19 @@ class Maintenance:
                 f"maintenance {starts if notice.cause == Cause.MAINTENANCE else 'is called off'}"
             )
 
-    def _obey(self, instruction: Instruction) -> None:
+    def _obey(self, instruction: OperatorSignal) -> None:
         match instruction.order:
             case _ if self._journal.step == Step.REPLACE:
                 effect = "no effect, the replacement has begun"
-            case Order.ABORT:
+            case SignalName.ABORT:
                 self._ending, effect = Result.ABORTED, "the instance will not be replaced"
-            case Order.SKIP | Order.FORCE:
+            case SignalName.SKIP | SignalName.FORCE:
                 self._at_once, effect = True, "the instance is replaced now"
-            case Order.HOLD:
+            case SignalName.HOLD:
                 self._held, effect = True, "the replacement waits until the window starts"
-            case Order.RESUME:
+            case SignalName.RESUME:
                 self._held, effect = False, "the replacement keeps its lead time"
-            case Order.EXTEND:
+            case SignalName.EXTEND:
                 self._lead -= 900 if instruction.seconds is None else instruction.seconds
                 effect = "the replacement is put off, but not past the start of the window"
         self._journal.note(f"signal {instruction}: {effect}", instruction.request)

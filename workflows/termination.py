@@ -2,12 +2,12 @@
 
 from temporalio import workflow
 
-from workflows.cancellation import outlives_cancellation
-from workflows.contract import TERMINATION, Report, Result, RunRequest, Step
-from workflows.control import Ended
-from workflows.handlers import Handlers
-from workflows.state import RunState
-from workflows.steps import Steps
+from workflows.instance.control import Ended
+from workflows.instance.handlers import Handlers
+from workflows.instance.state import RunState
+from workflows.instance.steps import Steps
+from workflows.runtime.cancellation import outlives_cancellation
+from workflows.runtime.contract import TERMINATION, Report, Result, RunRequest, Step
 
 
 @workflow.defn(name=TERMINATION)

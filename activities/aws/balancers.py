@@ -6,12 +6,13 @@ No AWS call maps an instance to its target groups, so all are read. Concurrent t
 import time
 
 from activities.aws.clients import Aws, AwsError, Reply, pages
-from activities.aws.pacing import Pacer
-from activities.errors import Denied
-from activities.features import Feature
-from activities.policy import BalancerKind, Policy, has_tag
-from activities.tasks import SharedReads
-from activities.values import Instant, Value
+from activities.aws.rate_limiter import RateLimiter
+from activities.model.balancers import Balancer, Membership
+from activities.model.errors import Denied
+from activities.model.policy import BalancerKind, Policy, has_tag
+from activities.model.values import Value
+from activities.runtime.features import Feature
+from activities.runtime.tasks import SharedReads
 
 _DELETED = {"TargetGroupNotFound", "LoadBalancerNotFound", "AccessPointNotFound"}
 _MARKER = ("NextMarker", "Marker")
@@ -21,27 +22,11 @@ _TAG_BATCH = 20
 _WRITE_SHARE = 0.4
 
 
-class Balancer(Value):
-    kind: BalancerKind
-    id: str  # A target group's ARN, or a Classic balancer's name.
-
-    @property
-    def name(self) -> str:
-        return self.id.split("/")[1] if self.kind == "target-group" else self.id
-
-
 class Target(Value):
     instance_id: str
     port: int | None = None
     healthy: bool = False
     draining: bool = False
-
-
-class Membership(Value):
-    balancer: Balancer
-    ports: tuple[int, ...] = ()
-    in_use: bool = True  # False if someone else has already deregistered it.
-    left_at: Instant | None = None
 
 
 class Listed(Value):
@@ -52,8 +37,8 @@ class Listed(Value):
 class Balancers:
     def __init__(self, aws: Aws, calls_per_second: float) -> None:
         self._aws = aws
-        self._reads = {"elb": Pacer(calls_per_second), "elbv2": Pacer(calls_per_second)}
-        self._writes = Pacer(calls_per_second * _WRITE_SHARE)
+        self._reads = {"elb": RateLimiter(calls_per_second), "elbv2": RateLimiter(calls_per_second)}
+        self._writes = RateLimiter(calls_per_second * _WRITE_SHARE)
         self._listings = SharedReads(self._list, keep=3600)
         self._targets = SharedReads(self._describe_targets, keep=3600)
         self._delays = SharedReads(self._describe_delay, keep=3600)
@@ -185,10 +170,12 @@ class Balancers:
     async def _write(self, service: str, method: str, **params: object) -> Reply:
         return await self._call(self._writes, service, method, params)
 
-    async def _call(self, pacer: Pacer, service: str, method: str, params: dict[str, object]) -> Reply:
+    async def _call(
+        self, limiter: RateLimiter, service: str, method: str, params: dict[str, object]
+    ) -> Reply:
         """Empty when the balancer, or the instance, has been deleted meanwhile."""
         while True:
-            await pacer.wait()
+            await limiter.wait()
             try:
                 return await self._aws.call(service, method, **params)
             except AwsError as error:
@@ -197,4 +184,4 @@ class Balancers:
                 if not error.throttled:
                     raise
                 # Failing would send every termination that shares this scan to start it over elsewhere.
-                pacer.back_off()
+                limiter.back_off()

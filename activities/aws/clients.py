@@ -10,8 +10,8 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from activities.errors import Denied, Unavailable
-from activities.values import plain
+from activities.model.errors import Denied, Unavailable
+from activities.model.values import plain
 
 Reply = dict[str, Any]
 

@@ -4,9 +4,9 @@ import hashlib
 import json
 
 from activities.aws.clients import Aws, AwsError, Reply, pages
-from activities.aws.hooks import LAUNCHING, TERMINATING
 from activities.aws.policies import as_sequence
-from activities.errors import Misconfigured, Unavailable
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.hooks import LAUNCHING, TERMINATING
 
 ACTIONS = {
     LAUNCHING: "EC2 Instance-launch Lifecycle Action",

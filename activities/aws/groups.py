@@ -3,10 +3,10 @@
 import time
 
 from activities.aws.clients import Aws, AwsError
-from activities.errors import Denied
-from activities.features import Feature
-from activities.tasks import SharedReads
-from activities.values import Value
+from activities.model.errors import Denied
+from activities.model.values import Value
+from activities.runtime.features import Feature
+from activities.runtime.tasks import SharedReads
 
 # Waiting runs share one reading of their group in this many seconds.
 READING_AGE = 3.0

@@ -2,43 +2,17 @@
 
 import asyncio
 import time
-from typing import Literal
 
 from activities.aws.clients import Aws, AwsError
-from activities.errors import Unavailable
-from activities.notices import Hook, Notice
-from activities.tasks import SharedReads
-from activities.values import Value
+from activities.model.errors import Unavailable
+from activities.model.events import Hook, InstanceEvent
+from activities.model.hooks import Beat, HookDefinition, HookResult
+from activities.runtime.tasks import SharedReads
 
-HookResult = Literal["CONTINUE", "ABANDON"]
-
-TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
-LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
 # All Auto Scaling calls share one rate limit, and hooks seldom change.
 DEFINITION_AGE = 30.0
 # AWS may announce an action a moment before it accepts calls for it.
 NEW_ACTION_SETTLES = 3.0
-
-
-class HookDefinition(Value):
-    """The defaults are the safe guesses: AWS's shortest heartbeat timeout and its longest ceiling."""
-
-    name: str = ""
-    transition: str = TERMINATING
-    target: str | None = None
-    heartbeat_timeout: float = 30
-    global_timeout: float = 48 * 3600
-
-    def ceiling(self, announced: float, seen_open: float) -> float:
-        """An action that is open has not reached its ceiling, whatever time its message gives."""
-        is_plausible = seen_open - self.global_timeout < announced < seen_open
-        return (announced if is_plausible else seen_open) + self.global_timeout
-
-
-class Beat(Value):
-    open: bool
-    sent: float | None = None  # A busy run may read this much later.
-    definition: HookDefinition = HookDefinition()
 
 
 class Hooks:
@@ -58,7 +32,7 @@ class Hooks:
         known = (await self.of_group(hook.group)).get(hook.name)
         return known or (await self.of_group(hook.group, max_age=0)).get(hook.name)
 
-    async def heartbeat(self, notice: Notice, *, first: bool = False) -> Beat:
+    async def heartbeat(self, notice: InstanceEvent, *, first: bool = False) -> Beat:
         assert notice.hook
         sent = time.time()
         is_open = await self._act("record_lifecycle_action_heartbeat", notice)
@@ -69,11 +43,11 @@ class Hooks:
             return Beat(open=False)
         return Beat(open=True, sent=sent, definition=await self.definition(notice.hook) or HookDefinition())
 
-    async def complete(self, notice: Notice, result: HookResult) -> bool:
+    async def complete(self, notice: InstanceEvent, result: HookResult) -> bool:
         """False if it had already ended, perhaps by an earlier call of ours whose reply was lost."""
         return await self._act("complete_lifecycle_action", notice, LifecycleActionResult=result)
 
-    async def _act(self, method: str, notice: Notice, **params: str) -> bool:
+    async def _act(self, method: str, notice: InstanceEvent, **params: str) -> bool:
         hook = notice.hook
         assert hook
         params |= {"AutoScalingGroupName": hook.group, "LifecycleHookName": hook.name}

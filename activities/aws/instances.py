@@ -5,10 +5,10 @@ import time
 from itertools import islice
 
 from activities.aws.clients import Aws, pages
-from activities.errors import Denied
-from activities.features import Feature
-from activities.tasks import SharedReads
-from activities.values import Instant, Value
+from activities.model.errors import Denied
+from activities.model.values import Instant, Value
+from activities.runtime.features import Feature
+from activities.runtime.tasks import SharedReads
 
 # EC2's limit on the values of one filter.
 BATCH = 200

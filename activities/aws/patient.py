@@ -6,7 +6,7 @@ import random
 import time
 
 from activities.aws.clients import Aws, AwsError, Reply
-from activities.errors import Denied, Unavailable
+from activities.model.errors import Denied, Unavailable
 
 THROTTLING_PATIENCE = 60.0
 # IAM takes some seconds to make a new role known. A wrong role gives the same answer for ever.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from activities.aws.clients import Aws, AwsError, Reply, pages
 from activities.aws.policies import admits
 from activities.aws.queue import Queue, find_queue
-from activities.errors import Misconfigured
+from activities.model.errors import Misconfigured
 
 AUTO_SCALING = "autoscaling.amazonaws.com"
 _TRUST = {

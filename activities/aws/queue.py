@@ -3,8 +3,8 @@
 from urllib.parse import urlsplit
 
 from activities.aws.clients import Aws, AwsError
-from activities.errors import Denied, Misconfigured
-from activities.values import Value
+from activities.model.errors import Denied, Misconfigured
+from activities.model.values import Value
 
 _MISSING = {"AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist", "InvalidParameterValue"}
 _BAD_CREDENTIALS = {"InvalidClientTokenId", "SignatureDoesNotMatch", "UnrecognizedClientException"}

@@ -6,7 +6,7 @@ A server-side dry run cannot do this. It spends nothing, so it lets go every pod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from activities.kube.eviction import Refusal, Why
+from activities.drain.eviction import Refusal, Why
 from activities.kube.pods import Budget, Pod, parse_budget
 
 

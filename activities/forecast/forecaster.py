@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from activities.aws.balancers import Balancers
-from activities.aws.deregistration import Deregistration, is_last_healthy
-from activities.aws.hooks import HookDefinition, Hooks
-from activities.capacity import Capacity
-from activities.errors import Unavailable
+from activities.aws.hooks import Hooks
+from activities.drain.capacity import Capacity
+from activities.drain.deregistration import Deregistration, is_last_healthy
+from activities.drain.plan import Situation
 from activities.forecast.evictions import Evictions
 from activities.forecast.holds import forecast_hold
-from activities.forecast.rehearsal import Rehearsal
 from activities.forecast.report import BalancerForecast, Ending, Forecast, NodeForecast, PodForecast
+from activities.forecast.simulation import Simulation
 from activities.forecast.survey import Survey
 from activities.forecast.workloads import find_outages, workload_of
+from activities.hooks.identifier import Identifier
 from activities.kube.cluster import Cluster
-from activities.kube.nodes import NodeRef
-from activities.kube.plan import Situation
-from activities.notices import Cause, Notice
-from activities.ownership import Identifier, Identity
-from activities.progress import Limits, Spent, Stopwatch
-from activities.slots import SlotsState
+from activities.model.errors import Unavailable
+from activities.model.events import Cause, InstanceEvent
+from activities.model.hooks import HookDefinition
+from activities.model.identity import Identity, NodeRef
+from activities.model.progress import Limits, Spent, Stopwatch
+from activities.model.slots import SlotsState
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Sources:
     capacity: Capacity
 
 
-async def forecast(sources: Sources, notices: Sequence[Notice], slots: SlotsState | None) -> Forecast:
+async def forecast(sources: Sources, notices: Sequence[InstanceEvent], slots: SlotsState | None) -> Forecast:
     """One notice for each instance, all of one group."""
     await sources.cluster.nodes.ready()
     identities = await asyncio.gather(*(sources.identifier.identify(n.instance_id, [n]) for n in notices))
@@ -43,7 +44,7 @@ async def forecast(sources: Sources, notices: Sequence[Notice], slots: SlotsStat
 
 
 class _Forecaster:
-    def __init__(self, sources: Sources, subjects: Sequence[tuple[Notice, Identity]]) -> None:
+    def __init__(self, sources: Sources, subjects: Sequence[tuple[InstanceEvent, Identity]]) -> None:
         self._sources = sources
         self._subjects = subjects
         self._began = time.time()
@@ -65,7 +66,9 @@ class _Forecaster:
             notes=tuple(dict.fromkeys(self._notes)),
         )
 
-    async def _terminate(self, notice: Notice, identity: Identity, evictions: Evictions) -> NodeForecast:
+    async def _terminate(
+        self, notice: InstanceEvent, identity: Identity, evictions: Evictions
+    ) -> NodeForecast:
         policy, node = identity.policy, _drained_node(identity)
         bare = NodeForecast(
             instance_id=notice.instance_id,
@@ -76,7 +79,7 @@ class _Forecaster:
         if not identity.ours:
             return bare
         ceiling = await self._ceiling(notice)
-        gates = [gate for gate in identity.gates if notice.dooms and gate.when.endswith("-drain")]
+        gates = [gate for gate in identity.gates if notice.is_terminating and gate.when.endswith("-drain")]
         found: dict[str, object] = {
             "gates": tuple(sorted(gates, key=lambda gate: gate.when != "before-drain")),
             "deadline": ceiling if ceiling < math.inf else None,
@@ -86,21 +89,21 @@ class _Forecaster:
             found |= await self._drain(notice, identity, node, ceiling, evictions)
             if policy.patience and policy.capacity_wait and identity.group and not urgent:
                 awaited = await self._sources.capacity.awaited(
-                    identity.group, policy, self._began, self._leaving if notice.dooms else ()
+                    identity.group, policy, self._began, self._leaving if notice.is_terminating else ()
                 )
                 found |= {"awaited_capacity": awaited, "capacity_wait": policy.capacity_wait}
             if policy.with_deregister:
                 found["balancers"] = await self._balancers(notice.instance_id, identity, urgent=urgent)
         return bare.model_copy(update=found)
 
-    async def _ceiling(self, notice: Notice) -> float:
+    async def _ceiling(self, notice: InstanceEvent) -> float:
         if notice.hook:
             definition = await self._sources.hooks.definition(notice.hook) or HookDefinition()
             return definition.ceiling(notice.time, self._began)
-        return notice.deadline if notice.deadline and notice.dooms else math.inf
+        return notice.deadline if notice.deadline and notice.is_terminating else math.inf
 
     async def _drain(
-        self, notice: Notice, identity: Identity, node: NodeRef, ceiling: float, evictions: Evictions
+        self, notice: InstanceEvent, identity: Identity, node: NodeRef, ceiling: float, evictions: Evictions
     ) -> dict[str, object]:
         policy, pods = identity.policy, self._survey.pods_on(node.name)
         if not policy.patience:
@@ -122,12 +125,12 @@ class _Forecaster:
         if self._sources.cluster.kubelet_is_dead(node):
             dead_kubelet_wait = policy.drain_retries * policy.drain_timeout_unknown
             self._notes.append(f"The kubelet of {node.name} is dead, so no pod will be seen to stop.")
-        rehearsal = Rehearsal(start, evictions, dead_kubelet_wait)
-        result: Ending = rehearsal.play()
-        ended = rehearsal.patience_ended_after
+        simulation = Simulation(start, evictions, dead_kubelet_wait)
+        result: Ending = simulation.play()
+        ended = simulation.patience_ended_after
         return {
             "result": result,
-            "pods": tuple(rehearsal.pods),
+            "pods": tuple(simulation.pods),
             "patience": policy.patience,
             "patience_ends": ended and self._began + ended,
         }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from activities.forecast.report import HoldForecast, NodeForecast
-from activities.slots import SlotsState
+from activities.model.slots import SlotsState
 
 
 def forecast_hold(slots: SlotsState | None, nodes: Sequence[NodeForecast], limit: int) -> HoldForecast:

@@ -27,7 +27,7 @@ class ReadOnlyKubeApi(KubeApi):
         return await super().call(method, path, body, **query)
 
 
-class RehearsingKubeApi(ReadOnlyKubeApi):
+class SimulatingKubeApi(ReadOnlyKubeApi):
     """Also sends evictions, as server-side dry runs."""
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:

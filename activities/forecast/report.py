@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from activities.gates import GateStep
-from activities.policy import BalancerKind
-from activities.values import Instant, Value
+from activities.model.gates import GateStep
+from activities.model.policy import BalancerKind
+from activities.model.values import Instant, Value
 
 Outcome = Literal[
     "evicted",

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from activities.errors import Denied, Unavailable
+from activities.drain.eviction import Refusal, Removal, Why, remove
+from activities.drain.surge import Surge
 from activities.forecast.evictions import Account, Evictions, parse_account
-from activities.forecast.readonly import RehearsingKubeApi
+from activities.forecast.readonly import SimulatingKubeApi
 from activities.forecast.report import SurgeForecast
 from activities.kube.api import Json
 from activities.kube.cluster import Cluster
-from activities.kube.eviction import Refusal, Removal, Why, remove
 from activities.kube.pods import Pod, parse_pod
-from activities.kube.surge import Surge
-from activities.policy import Policy
+from activities.model.errors import Denied, Unavailable
+from activities.model.policy import Policy
 
 AT_ONCE = 8
 
@@ -41,9 +41,9 @@ class Survey:
 
     async def surging(self, pods: Sequence[Pod], policy: Policy) -> dict[str, str]:
         if policy.with_surge:
-            for mirror in (self._cluster.budgets, self._cluster.deployments):
+            for informer in (self._cluster.budgets, self._cluster.deployments):
                 with suppress(Unavailable):  # The surge goes on without a denied one, and raises otherwise.
-                    await mirror.ready()
+                    await informer.ready()
             if self._cluster.deployments.denied:
                 self.notes.append(f"Surges are left out ({self._cluster.deployments.problem}).")
         surge, staying = Surge(self._cluster, policy, self._leaving), [p for p in pods if not p.terminating]
@@ -64,7 +64,7 @@ class Survey:
 
     async def _denials(self) -> dict[str, Refusal]:
         """What only the API server knows: the verdicts of admission webhooks and policies."""
-        if not isinstance(self._cluster.api, RehearsingKubeApi):
+        if not isinstance(self._cluster.api, SimulatingKubeApi):
             return {}
 
         async def ask(pod: Pod) -> Refusal | None:

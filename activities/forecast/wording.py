@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from activities.forecast.report import BalancerForecast, Forecast, NodeForecast, PodForecast
-from activities.gates import GateStep
-from activities.values import spell_duration, spell_time
+from activities.model.gates import GateStep
+from activities.model.values import spell_duration, spell_time
 
 Line = tuple[str, str]  # A topic, and a sentence on it.
 

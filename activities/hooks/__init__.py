@@ -1,1 +1,1 @@
-"""The hooks' own definitions: making, mending and removing them. Answering them is `activities.aws.hooks`."""
+"""Which hooks and instances are ours, and the making, changing and removing of hooks."""

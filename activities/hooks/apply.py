@@ -7,9 +7,9 @@ and a mark that is left alone is dropped, or given its hook, by the next pass.
 from collections.abc import Callable
 from contextlib import suppress
 
-from activities.errors import Denied, Unavailable
 from activities.hooks.definitions import Definitions, HookedGroup
 from activities.hooks.plan import Action, Change
+from activities.model.errors import Denied, Unavailable
 
 Planner = Callable[[HookedGroup], list[Change]]
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from activities.aws.clients import Aws, AwsError, Reply, pages
-from activities.aws.hooks import LAUNCHING, TERMINATING
-from activities.declared import DeclaredHook
-from activities.errors import Denied
 from activities.hooks.marks import Mark, marks_in
-from activities.values import Value
+from activities.model.declared import DeclaredHook
+from activities.model.errors import Denied
+from activities.model.hooks import LAUNCHING, TERMINATING
+from activities.model.values import Value
 
 # An instance counts from the state before the wait, which it can leave at any moment. One that enters a warm
 # pool may be either new or scaled in.

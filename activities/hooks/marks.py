@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from activities.values import Value
+from activities.model.values import Value
 
 Origin = Literal["declared", "enrolled"]
 

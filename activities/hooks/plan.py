@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from activities.aws.queue import Queue
-from activities.declared import DeclaredHook
 from activities.hooks.definitions import HookedGroup, Spec
 from activities.hooks.marks import Mark
-from activities.policy import GroupRule
-from activities.values import Value, plain
+from activities.model.declared import DeclaredHook
+from activities.model.policy import GroupRule
+from activities.model.values import Value, plain
 
 ENROLLED_HOOK = "lifecycle-manager"
 MOST_INSTANCES_NAMED = 3

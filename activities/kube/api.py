@@ -18,8 +18,8 @@ from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 
-from activities.errors import Denied, Misconfigured, Unavailable
-from activities.values import plain
+from activities.model.errors import Denied, Misconfigured, Unavailable
+from activities.model.values import plain
 
 Json = dict[str, Any]
 

@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from activities.errors import Denied
-from activities.features import Feature
 from activities.kube.api import Json, KubeApi
 from activities.kube.arrivals import Arrivals
 from activities.kube.deployments import parse_deployment
-from activities.kube.mirror import Mirror
-from activities.kube.nodes import Node, NodeRef, parse_node
+from activities.kube.informer import Informer
+from activities.kube.nodes import Node, parse_node
 from activities.kube.pods import Pod, parse_budget, parse_pod
-from activities.values import Value
+from activities.model.errors import Denied
+from activities.model.identity import NodeRef
+from activities.model.values import Value
+from activities.runtime.features import Feature
 
 
 class Attachment(Value):
@@ -35,7 +36,7 @@ class Cluster:
         self.deleting_nodes = Feature("delete-nodes")
         self.reading_claims = Feature("read-claims")
         self._watching_pods = Feature("watch-pods")
-        self.nodes = Mirror(
+        self.nodes = Informer(
             api,
             "/api/v1/nodes",
             parse_node,
@@ -43,7 +44,7 @@ class Cluster:
             watching=Feature("watch-nodes"),
             poll_interval=30,
         )
-        self.budgets = Mirror(
+        self.budgets = Informer(
             api,
             "/apis/policy/v1/poddisruptionbudgets",
             parse_budget,
@@ -52,7 +53,7 @@ class Cluster:
             poll_interval=30,
             optional=Feature("read-budgets"),
         )
-        self.attachments = Mirror(
+        self.attachments = Informer(
             api,
             "/apis/storage.k8s.io/v1/volumeattachments",
             _parse_attachment,
@@ -61,7 +62,7 @@ class Cluster:
             poll_interval=5,
             optional=Feature("read-volumes"),
         )
-        self.deployments = Mirror(
+        self.deployments = Informer(
             api,
             "/apis/apps/v1/deployments",
             parse_deployment,
@@ -96,8 +97,8 @@ class Cluster:
         """An instance that registered under two names has two Nodes, of which the older is stale."""
         return max(self.nodes.under(instance_id), key=lambda n: (n.ready == "True", n.created), default=None)
 
-    def pods_on(self, node: NodeRef) -> Mirror[Pod]:
-        return Mirror(
+    def pods_on(self, node: NodeRef) -> Informer[Pod]:
+        return Informer(
             self.api,
             "/api/v1/pods",
             parse_pod,

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from activities.aws.balancers import Membership
-from activities.errors import Denied, Unavailable
 from activities.kube.api import Json, Refused
 from activities.kube.cluster import Cluster
 from activities.kube.nodes import (
@@ -12,10 +10,12 @@ from activities.kube.nodes import (
     RECORD_ANNOTATION,
     Node,
     NodeRecord,
-    NodeRef,
     parse_node,
 )
-from activities.notices import Notice
+from activities.model.balancers import Membership
+from activities.model.errors import Denied, Unavailable
+from activities.model.events import InstanceEvent
+from activities.model.identity import NodeRef
 
 # A Node's annotations may total 256 KiB.
 MOST_BALANCERS_RECORDED = 400
@@ -30,14 +30,14 @@ class NodeEditor:
         self._cluster = cluster
         self._queue = queue
 
-    async def cordon(self, ref: NodeRef, notices: Sequence[Notice] = ()) -> bool:
+    async def cordon(self, ref: NodeRef, notices: Sequence[InstanceEvent] = ()) -> bool:
         def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
             record = record.model_copy(update={"cordoned": record.cordoned or not node.unschedulable})
             return record.with_notices(notices), {"spec": {"unschedulable": True}}
 
         return await self._edit(ref, change)
 
-    async def record(self, ref: NodeRef, notice: Notice) -> bool:
+    async def record(self, ref: NodeRef, notice: InstanceEvent) -> bool:
         if (node := self._cluster.nodes.get(ref.uid)) and node.record and notice in node.record.notices:
             return True
         return await self._edit(ref, lambda _, record: (record.with_notices([notice]), {}))
@@ -83,7 +83,7 @@ class NodeEditor:
 
     async def _edit(self, ref: NodeRef, change: Change) -> bool:
         # The mirror's copy saves a request. The version precondition catches it when it is behind.
-        if (mirrored := self._cluster.nodes.get(ref.uid)) and await self._patch(mirrored, change):
+        if (cached := self._cluster.nodes.get(ref.uid)) and await self._patch(cached, change):
             return True
         body = await self._cluster.api.find(ref.path)
         if body is None or body["metadata"]["uid"] != ref.uid:

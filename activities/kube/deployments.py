@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from activities.values import Value
+from activities.model.values import Value
 
 SURGE_ANNOTATION = "lifecycle-manager/surge"
 # What `kubectl rollout restart` sets, and GitOps tools therefore leave alone.

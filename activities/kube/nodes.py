@@ -5,9 +5,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from activities.aws.balancers import Membership
-from activities.notices import Notice
-from activities.values import Instant, Value
+from activities.model.balancers import Membership
+from activities.model.events import InstanceEvent
+from activities.model.identity import NodeRef
+from activities.model.values import Instant, Value
 
 RECORD_ANNOTATION = "lifecycle-manager/termination"
 # Where keikoproj/lifecycle-manager keeps the message that it is working on, and that message's queue.
@@ -23,26 +24,15 @@ class NodeRecord(Value):
     """What is open on a node, for the lifeline, and which of its changes are ours to undo."""
 
     queue: str
-    notices: tuple[Notice, ...] = ()
+    notices: tuple[InstanceEvent, ...] = ()
     cordoned: bool = False
     labels: tuple[str, ...] = ()
     balancers: tuple[Membership, ...] = ()
     returns_after: Instant | None = None  # From then on, its being in service means that it has come back.
 
-    def with_notices(self, notices: Sequence[Notice]) -> "NodeRecord":
+    def with_notices(self, notices: Sequence[InstanceEvent]) -> "NodeRecord":
         known = {notice.key: notice for notice in (*self.notices, *notices)}
         return self.model_copy(update={"notices": tuple(known.values())})
-
-
-class NodeRef(Value):
-    """Pinned by UID: a later Node of the same name is another machine."""
-
-    name: str
-    uid: str
-
-    @property
-    def path(self) -> str:
-        return f"/api/v1/nodes/{self.name}"
 
 
 class Node(NodeRef):

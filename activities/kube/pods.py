@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any
 
 from activities.kube.deployments import RESTART_ANNOTATION, read_opt_in
-from activities.values import Instant, Value
+from activities.model.values import Instant, Value
 
 # Our own pods, as labelled by our chart and by the manifests of keikoproj/lifecycle-manager.
 OWN_PODS = ("app.kubernetes.io/name=lifecycle-manager", "app=lifecycle-manager")

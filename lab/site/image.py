@@ -3,17 +3,14 @@
 import sys
 from collections import defaultdict
 from functools import partial
-from typing import TYPE_CHECKING
 
 from lab.errors import LabError
 from lab.kube import Json
 from lab.kubelets.inputs import Inputs
 from lab.kubelets.supervisor import ProcessContainer, Started
 from lab.processes import Process, clean_environment
+from lab.site.site import Site
 from lab.site.workers import Worker
-
-if TYPE_CHECKING:
-    from lab.site.site import Site
 
 REPOSITORY = "lifecycle-manager"
 BROKEN_TAG = "broken"  # A release that crashes at start.
@@ -22,7 +19,7 @@ DEFAULT_LISTEN = ":8080"
 
 
 class Image:
-    def __init__(self, site: "Site") -> None:
+    def __init__(self, site: Site) -> None:
         self._site = site
         self.processes: defaultdict[str, list[Process]] = defaultdict(list)  # By pod name, oldest first.
 

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from lab.errors import LabError
 from lab.kube import Json
 from lab.processes import LOOPBACK
+from lab.servers import Servers
 from lab.site.interceptor import Interceptor, Request, Rule
 from lab.site.relay import Relay
 
-if TYPE_CHECKING:
-    from lab.lab import Lab
-
 
 class Links:
-    lab: "Lab"
+    lab: Servers
     access_key: str
 
     def _open_links(self, cleanup: ExitStack, intercept: bool, direct: bool) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from lab.errors import LabError
 from lab.kube import Items, Json, is_ready
@@ -10,10 +10,8 @@ from lab.kubelets import Containers, PodRecord
 from lab.processes import Process
 from lab.shipped import CHART
 from lab.site.image import REPOSITORY, Image
+from lab.site.site import Site
 from lab.waiting import until
-
-if TYPE_CHECKING:
-    from lab.site.site import Site
 
 NAME = "lifecycle-manager"
 
@@ -21,7 +19,7 @@ NAME = "lifecycle-manager"
 class Release:
     """A context manager. It makes a namespace that enforces the restricted Pod Security profile."""
 
-    def __init__(self, site: "Site") -> None:
+    def __init__(self, site: Site) -> None:
         self._site = site
         self._image = Image(site)
         self.namespace = f"{site.name}-system"

@@ -19,11 +19,11 @@ from temporalio.client import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from lab.kube import Json
+from lab.servers import Servers
 from lab.waiting import until
 
 if TYPE_CHECKING:
     from lab.aws import Instance
-    from lab.lab import Lab
 
 T = TypeVar("T")
 Target: TypeAlias = "Instance | str"  # An instance, an instance id or a workflow id.
@@ -40,7 +40,7 @@ def workflow_id(target: Target) -> str:
 
 
 class Runs:
-    lab: "Lab"
+    lab: Servers
 
     def _open_runs(self, cleanup: ExitStack, namespace: str) -> None:
         self._namespace = namespace

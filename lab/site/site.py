@@ -13,6 +13,7 @@ import yaml
 from lab.kube import Items, Json, is_ready
 from lab.kubelets import GROUP_LABEL
 from lab.processes import LOOPBACK, clean_environment, free_port
+from lab.servers import Servers
 from lab.shipped import iam_policy
 from lab.site.account import create_account
 from lab.site.links import Links
@@ -23,7 +24,6 @@ from lab.waiting import until
 
 if TYPE_CHECKING:
     from lab.aws import Group
-    from lab.lab import Lab
 
 Environment = Mapping[str, str | None]  # None removes a variable.
 
@@ -39,7 +39,7 @@ class Site(Workloads, Runs, Links):
 
     def __init__(
         self,
-        lab: "Lab",
+        lab: Servers,
         name: str | None,
         intercept: bool,
         direct: bool,

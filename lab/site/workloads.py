@@ -7,12 +7,12 @@ from urllib.parse import urlencode
 
 from lab.kube import Items, Json, Kube, KubeError, is_ready
 from lab.kubelets import GROUP_LABEL, PodRecord
+from lab.servers import Servers
 from lab.site import manifests
 from lab.waiting import until
 
 if TYPE_CHECKING:
     from lab.aws import Group, Instance
-    from lab.lab import Lab
 
 Strings = dict[str, str]
 
@@ -20,7 +20,7 @@ DELETE_PAGE = 200
 
 
 class Workloads:
-    lab: "Lab"
+    lab: Servers
     kube: Kube
 
     def _open_workloads(self, cleanup: ExitStack, namespace: str) -> None:

@@ -1,14 +1,14 @@
 import pytest
 
-from activities.notices import Cause, Hook, Notice
-from worker.operating.consequences import consequence, remedies
-from workflows.contract import NoticeStatus, Order, Status, Step
+from activities.model.events import Cause, Hook, InstanceEvent
+from worker.commands.runs.consequences import consequence, remedies
+from workflows.runtime.contract import NoticeStatus, SignalName, Status, Step
 
 
 def status(*causes, **fields):
     hook = Hook(group="nodes", name="lifecycle-manager")
     notices = [
-        Notice(
+        InstanceEvent(
             cause=cause, instance_id="i-01234567", time=0, hook=hook if cause in ("hook", "launch") else None
         )
         for cause in map(Cause, causes)
@@ -36,13 +36,13 @@ def status(*causes, **fields):
     ],
 )
 def test_the_operator_is_warned_when_pods_would_die(order, kind, causes, step, kills):
-    assert consequence(Order(order), kind, status(*causes), Step(step)).kills_pods is kills
+    assert consequence(SignalName(order), kind, status(*causes), Step(step)).kills_pods is kills
 
 
 def test_skipping_the_last_wait_before_the_release_lists_whatever_pods_remain():
     waiting = status("hook").model_copy(update={"step": Step.BALANCERS})
 
-    assert consequence(Order.SKIP, "terminate", waiting, Step.BALANCERS).kills_pods
+    assert consequence(SignalName.SKIP, "terminate", waiting, Step.BALANCERS).kills_pods
 
 
 def test_only_signals_that_would_help_are_suggested():

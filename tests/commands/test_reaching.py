@@ -6,13 +6,13 @@ import sys
 import pytest
 from temporalio.api.operatorservice.v1 import RemoveSearchAttributesRequest
 
-from activities.errors import Misconfigured
+from activities.model.errors import Misconfigured
 from lab.site.workers import PRODUCT_FOLDER
 from lab.waiting import until
 from tests.stories import blocked_node, until_blocked, until_status
-from worker.operating.deployment import choose
+from worker.commands.runs.deployment import choose
 from worker.search import can_search
-from workflows.contract import SearchKey
+from workflows.runtime.contract import SearchKey
 
 HEAVY = {"temporalio", "boto3", "botocore", "kubernetes", "aiohttp", "rich", "structlog", "prometheus_client"}
 

@@ -3,13 +3,13 @@ import shlex
 
 from lab.site.workers import PRODUCT_FOLDER
 from worker.cli import cli
-from workflows.contract import Order, Result, SearchKey, Status, Step
+from workflows.runtime.contract import Result, SearchKey, SignalName, Status, Step
 
 RUNBOOK = (PRODUCT_FOLDER / "docs/operating.md").read_text()
 
 
 def test_the_runbook_names_every_signal_step_result_and_field():
-    names = [*Order, *Step, *Result, *SearchKey, *Status.model_fields]
+    names = [*SignalName, *Step, *Result, *SearchKey, *Status.model_fields]
 
     assert [name for name in names if f"`{name}`" not in RUNBOOK] == []
 
@@ -21,4 +21,4 @@ def test_the_runbooks_commands_are_understood_and_cover_every_signal():
         for name, *args in (shlex.split(line, comments=True) for line in lines)
     ]
 
-    assert {context.info_name for context in parsed} >= {*Order, "status", "drain", "undrain"}
+    assert {context.info_name for context in parsed} >= {*SignalName, "status", "drain", "undrain"}

@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 import pytest
 
-from activities.errors import Unavailable
+from activities.model.errors import Unavailable
 from tests.drop_in.old_tool import settings_of
 from tests.seeing.endpoint import Endpoint
 from worker.connections import open_aws

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
-from activities.forecast.readonly import ReadOnlyAws, ReadOnlyKubeApi, RehearsingKubeApi, WouldChange
+from activities.forecast.readonly import ReadOnlyAws, ReadOnlyKubeApi, SimulatingKubeApi, WouldChange
 from lab.waiting import until
 from tests.stories import action, errors, is_cordoned, until_queue_is_empty
 
@@ -115,7 +115,7 @@ def test_the_read_only_clients_refuse_a_change_that_their_credentials_allow(site
             await api.close()
 
     asyncio.run(attempt(ReadOnlyKubeApi, "POST", f"{pod}/eviction"))
-    asyncio.run(attempt(RehearsingKubeApi, "DELETE", pod))
+    asyncio.run(attempt(SimulatingKubeApi, "DELETE", pod))
     with pytest.raises(WouldChange), pytest.MonkeyPatch.context() as patch:
         for name, value in site.cloud.env(site.access_key).items():
             patch.setenv(name, value)

@@ -1,13 +1,13 @@
 """The endings that a real drain takes too long to show."""
 
+from activities.drain.plan import Situation
 from activities.forecast.evictions import Account, Evictions
 from activities.forecast.holds import forecast_hold
-from activities.forecast.rehearsal import Rehearsal
 from activities.forecast.report import NodeForecast
+from activities.forecast.simulation import Simulation
 from activities.forecast.workloads import find_outages
-from activities.kube.plan import Situation
 from activities.kube.pods import Pod
-from activities.slots import GroupHold, SlotsState
+from activities.model.slots import GroupHold, SlotsState
 
 
 def pod(name, app="web", **fields):
@@ -23,7 +23,7 @@ def budget(allowed, **fields):
 
 def play(pods, account, pending=(), dead_kubelet_wait=float("inf"), **terms):
     start = Situation(pods=pods, **{"patience_left": 900, "work_left": 3600} | terms)
-    rehearsal = Rehearsal(start, Evictions([account], pending, {}), dead_kubelet_wait)
+    rehearsal = Simulation(start, Evictions([account], pending, {}), dead_kubelet_wait)
     return rehearsal.play(), [(each.outcome, each.after) for each in rehearsal.pods]
 
 
@@ -63,7 +63,7 @@ def test_pending_pods_and_surplus_unhealthy_ones_need_no_allowance():
 
 
 def test_a_workload_survives_by_a_ready_replica_on_a_node_that_stays():
-    rehearsal = Rehearsal(Situation(pods=(pod("a"),)), Evictions([], (), {}))
+    rehearsal = Simulation(Situation(pods=(pod("a"),)), Evictions([], (), {}))
     rehearsal.play()
 
     def outages(sibling, doomed=()):

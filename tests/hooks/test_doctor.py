@@ -5,11 +5,11 @@ import re
 import pytest
 
 from activities.aws.queue import Queue
-from activities.grants import BALANCERS, FEATURES, MAIN_JOB
+from activities.model.grants import BALANCERS, FEATURES, MAIN_JOB
 from lab.shipped import iam_policy, rbac_rules
 from lab.waiting import until
 from tests.hooks.declarations import hook, on, sync_policy
-from worker.doctor.probes import aws_probes
+from worker.commands.checks.probes import aws_probes
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import yaml
 
 from activities.aws.clients import Aws
 from activities.aws.queue import Queue
-from activities.hooks.sync import HookSyncActivities
+from activities.hook_sync import HookSyncActivities
 from tests.hooks.declarations import hook, on, role, sync_policy
 from worker.config import load
 from worker.settings import Settings

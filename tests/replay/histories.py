@@ -14,8 +14,8 @@ from temporalio.client import Client, WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
-from activities.values import Value
-from worker.runner import WORKFLOWS, sandbox
+from activities.model.values import Value
+from worker.server.runner import WORKFLOWS, sandbox
 from workflows.dry_run import DryRun
 
 ALL_WORKFLOWS = (*WORKFLOWS, DryRun)

@@ -8,18 +8,18 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from activities.aws.balancers import Target
-from activities.aws.deregistration import is_last_healthy
+from activities.drain.deregistration import is_last_healthy
+from activities.hooks.ownership import Scope
 from activities.kube.pods import Budget, Pod
-from activities.ownership import Scope
-from activities.policy import GroupRule, Policy, policy_for
-from activities.progress import PodWait
-from activities.slots import Claim
-from activities.values import parse_duration
+from activities.model.policy import GroupRule, Policy, policy_for
+from activities.model.progress import PodWait
+from activities.model.slots import Claim
+from activities.model.values import parse_duration
 from tests.rules.test_messages import json_values
-from workflows.contract import Entry, Order, Status, Step
-from workflows.signals import read_instruction
-from workflows.slots import next_in_line
-from workflows.status import as_markdown
+from workflows.drain_slots import next_in_line
+from workflows.instance.status import as_markdown
+from workflows.runtime.contract import Entry, SignalName, Status, Step
+from workflows.runtime.signals import read_signal
 
 BLUE, GREEN = {"kubernetes.io/cluster/blue": "owned"}, {"kubernetes.io/cluster/green": "owned"}
 
@@ -109,17 +109,17 @@ def test_what_is_no_duration(text):
         parse_duration(text)
 
 
-@given(st.sampled_from(Order), json_values)
+@given(st.sampled_from(SignalName), json_values)
 def test_any_payload_gives_an_instruction_that_prints_on_one_line(order, payload):
-    instruction = read_instruction(order, payload)
+    instruction = read_signal(order, payload)
 
     assert instruction.order == order and str(instruction).isprintable()
 
 
 def test_a_string_names_a_step_or_a_duration_where_it_can():
-    assert read_instruction("skip", "Volumes").step == Step.VOLUMES
-    assert read_instruction("extend", "2h").seconds == 7200
-    assert read_instruction("hold", "2h").reason == "2h"
+    assert read_signal("skip", "Volumes").step == Step.VOLUMES
+    assert read_signal("extend", "2h").seconds == 7200
+    assert read_signal("hold", "2h").reason == "2h"
 
 
 @given(

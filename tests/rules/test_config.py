@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from activities.errors import Misconfigured
+from activities.model.errors import Misconfigured
 from worker.config import load
 from worker.settings import Settings
 

@@ -4,12 +4,14 @@ import asyncio
 
 import pytest
 
-from activities.notices import Cause, Hook, Notice
-from activities.tasks import in_turn
-from worker.lifeline import Watched
+from activities.model.events import Cause, Hook, InstanceEvent
+from activities.runtime.tasks import in_turn
+from worker.server.lifeline import Watched
 
-HOOK = Notice(cause=Cause.HOOK, instance_id="i-0abc1234", time=1000, hook=Hook(group="nodes", name="ours"))
-SPOT = Notice(cause=Cause.SPOT, instance_id="i-0abc1234", time=1000, deadline=1120)
+HOOK = InstanceEvent(
+    cause=Cause.HOOK, instance_id="i-0abc1234", time=1000, hook=Hook(group="nodes", name="ours")
+)
+SPOT = InstanceEvent(cause=Cause.SPOT, instance_id="i-0abc1234", time=1000, deadline=1120)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.stories import hook_message
-from worker.messages import Unreadable, read_message
+from worker.server.messages import Unreadable, read_message
 
 NOW = 1_800_000_000.0
 HOOK = hook_message(Time="2027-01-15T07:59:00.000Z")

@@ -5,8 +5,8 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from activities.kube.eviction import Refusal, Why
-from activities.kube.plan import Attempt, Situation, decide
+from activities.drain.eviction import Refusal, Why
+from activities.drain.plan import Attempt, Situation, decide
 from activities.kube.pods import Budget, Pod, Tier
 
 FAR = 1e6

@@ -7,7 +7,7 @@ from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from worker.runner import sandbox
+from worker.server.runner import sandbox
 
 REPLAYED = WorkflowActivation(is_replaying=True, jobs=[{"signal_workflow": {}}])
 LIVE = WorkflowActivation(jobs=[{"signal_workflow": {}}])

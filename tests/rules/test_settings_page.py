@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BeforeValidator
 
-from activities.policy import Policy
-from activities.values import parse_duration, spell_duration
+from activities.model.policy import Policy
+from activities.model.values import parse_duration, spell_duration
 from worker.config import flag_of, key_of
 from worker.options import FLAG_FIELDS, spell_default
 from worker.settings import GroupSettings, Settings

@@ -2,7 +2,7 @@
 
 import pytest
 
-from activities.progress import Limits, Spent, Stopwatch
+from activities.model.progress import Limits, Spent, Stopwatch
 
 
 class Clocks:

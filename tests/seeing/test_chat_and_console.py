@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities.webhook import News, Webhook
+from activities.outbound.webhook import News, Webhook
 from lab.site.workers import PRODUCT_FOLDER
 from lab.waiting import until
 from tests.seeing.endpoint import HOSTILE, SECRET_PATH, Endpoint

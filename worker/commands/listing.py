@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import click
 
-from activities.values import plain
+from activities.model.values import plain
 
 LONGEST_CELL = 1000
 # In a pipe nothing is folded, so that a row is a line and grep finds it.

@@ -1,0 +1,32 @@
+"""Keeps one worker's calls under a rate that the whole account shares."""
+
+import asyncio
+import time
+
+
+class RateLimiter:
+    """A token bucket, first come first served. As in AWS's own limits, the burst is four seconds' worth."""
+
+    def __init__(self, per_second: float) -> None:
+        self._rate = per_second
+        self._burst = max(1.0, 4 * per_second)
+        self._tokens = self._burst
+        self._filled_at = time.monotonic()
+        self._turn = asyncio.Lock()
+
+    async def wait(self) -> None:
+        async with self._turn:
+            while self._refill() < 1:
+                await asyncio.sleep((1 - self._tokens) / self._rate)
+            self._tokens -= 1
+
+    def back_off(self) -> None:
+        """Others are using the account's allowance: stay silent for a second."""
+        self._refill()
+        self._tokens = min(self._tokens, -self._rate)
+
+    def _refill(self) -> float:
+        now = time.monotonic()
+        self._tokens = min(self._burst, self._tokens + (now - self._filled_at) * self._rate)
+        self._filled_at = now
+        return self._tokens

@@ -1,0 +1,56 @@
+"""Holds a drain until its group has its desired capacity in Ready, schedulable nodes again."""
+
+import asyncio
+import time
+from collections.abc import Collection
+
+from activities.aws.groups import Groups, GroupSize
+from activities.aws.instances import Instances
+from activities.kube.cluster import Cluster
+from activities.model.policy import Policy
+from activities.model.progress import Progress, Stopwatch, Waited
+
+
+def awaited_capacity(size: GroupSize, usable: Collection[str], starting: Collection[str]) -> int:
+    """How much of what is missing is on its way. A scale-in brings none, even beside an old broken node."""
+    missing = size.desired - sum(weight for member, weight in size.members.items() if member in usable)
+    unlaunched = max(0, size.desired - sum(size.members.values()))
+    return max(0, min(missing, unlaunched + sum(size.members[member] for member in starting)))
+
+
+class Capacity:
+    def __init__(self, cluster: Cluster, groups: Groups, instances: Instances) -> None:
+        self._cluster = cluster
+        self._groups = groups
+        self._instances = instances
+
+    async def wait(self, group: str, policy: Policy, since: float, stopwatch: Stopwatch) -> Waited:
+        while awaited := await self.awaited(group, policy, since):
+            if stopwatch.spent.step >= policy.capacity_wait:
+                return stopwatch.ended("done", f"group {group} did not get its capacity back in time")
+            stopwatch.progress = Progress(waiting_for=f"{awaited} more Ready in group {group}")
+            await asyncio.sleep(1)
+            stopwatch.charge(step=True)
+        return stopwatch.ended("done")
+
+    async def awaited(self, group: str, policy: Policy, since: float, leaving: Collection[str] = ()) -> int:
+        """`leaving` names instances to count as terminated already."""
+        await self._cluster.nodes.ready()
+        if (size := await self._groups.size(group, since)) is None:
+            return 0
+        staying = {member: weight for member, weight in size.members.items() if member not in leaving}
+        size = size.model_copy(update={"members": staying})
+        nodes = {member: self._cluster.node_of(member) for member in size.members}
+        ready = {member: node for member, node in nodes.items() if node and node.ready == "True"}
+        unready = [member for member in nodes if member not in ready]
+        # An instance refresh may launch the replacement before it terminates.
+        young = min(since, time.time()) - policy.capacity_wait
+        described = await asyncio.gather(*map(self._instances.describe, unready))
+        starting = [
+            m
+            for m, instance in zip(unready, described, strict=True)
+            if not instance or instance.launched > young
+        ]
+        return awaited_capacity(
+            size, [member for member, node in ready.items() if not node.unschedulable], starting
+        )

@@ -1,0 +1,119 @@
+"""Takes one instance out of its load balancers, and waits until they have let it go."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+import structlog
+
+from activities.aws.balancers import Balancers, Target
+from activities.model.balancers import Balancer, Membership
+from activities.model.policy import Policy
+from activities.model.progress import Progress, Stopwatch, Waited
+
+log = structlog.get_logger()
+
+POLL_INTERVAL = 2.0
+LONGEST_POLL_INTERVAL = 30.0
+# Whether another target is healthy must be known from a recent reading, unlike whether we are a member.
+HEALTH_AGE = 15.0
+
+
+def is_last_healthy(instance_id: str, targets: Iterable[Target], is_doomed: Callable[[str], bool]) -> bool:
+    healthy = {target.instance_id for target in targets if target.healthy}
+    return instance_id in healthy and all(is_doomed(other) for other in healthy - {instance_id})
+
+
+class Deregistration:
+    def __init__(self, balancers: Balancers, instance_id: str, stopwatch: Stopwatch) -> None:
+        self._balancers = balancers
+        self._instance_id = instance_id
+        self._stopwatch = stopwatch
+
+    async def discover(self, policy: Policy, since: float) -> list[Balancer]:
+        candidates = await self._balancers.candidates(self._instance_id, policy, since)
+        self._stopwatch.progress = Progress(waiting_for=f"a search of {len(candidates)} load balancers")
+        return [balancer for balancer in candidates if await self._membership(balancer, since)]
+
+    async def spare_last_targets(
+        self, found: list[Balancer], limit: float, is_doomed: Callable[[str], bool]
+    ) -> str:
+        """Wait for another healthy target wherever we are the last. Returns a note if none came."""
+        watch, since, began = self._stopwatch, time.time() - HEALTH_AGE, time.time()
+        watch.charge()  # The search may have been slowed by throttling, which is no reason to time out.
+        for balancer in found if limit > 0 else ():
+            while is_last_healthy(
+                self._instance_id, await self._balancers.targets(balancer, since), is_doomed
+            ):
+                if watch.spent.step >= limit:
+                    return f"no other healthy target appeared in {balancer.name} in time"
+                text = f"another healthy target in {balancer.name}, which has none that will stay"
+                watch.progress = Progress(waiting_for=text, blocked=True)
+                since = time.time()
+                await asyncio.sleep(min(_poll_interval(since - began), limit - watch.spent.step + 0.5))
+                watch.charge(work=True, step=True)
+        return ""
+
+    async def memberships(self, found: list[Balancer], since: float) -> tuple[Membership, ...]:
+        return tuple([item for balancer in found if (item := await self._membership(balancer, since))])
+
+    async def leave(self, memberships: tuple[Membership, ...]) -> tuple[Membership, ...]:
+        left = []
+        for membership in memberships:
+            if membership.in_use:
+                await self._balancers.deregister(membership, self._instance_id)
+                log.info("deregistered", balancer=membership.balancer.name)
+            left.append(membership.model_copy(update={"left_at": time.time() if membership.in_use else None}))
+        return tuple(left)
+
+    async def wait_until_drained(
+        self, memberships: tuple[Membership, ...], announce: Callable[[Membership, bool], None]
+    ) -> Waited:
+        # One balancer at a time: all must be done, so asking the others meanwhile would only use up calls.
+        for index, membership in enumerate(memberships):
+            names = ", ".join(item.balancer.name for item in memberships[index:][:5])
+            self._stopwatch.progress = Progress(waiting_for=f"connections to drain from {names}")
+            drained = await self._drained(membership)
+            announce(membership, drained)
+            if not drained:
+                return self._stopwatch.ended("timed out", "--max-time-to-process ran out")
+        return self._stopwatch.ended("done")
+
+    async def _drained(self, membership: Membership) -> bool:
+        balancer, due = membership.balancer, time.time()
+        if membership.left_at:
+            due = membership.left_at + await self._balancers.draining_time(balancer)
+        # A reading now and then before it is due shows a group that was deleted meanwhile.
+        ask_at = min(due, time.time() + 4 * LONGEST_POLL_INTERVAL)
+        while await self._sleep_until(ask_at):
+            if (current := await self._membership(balancer, ask_at)) is None:
+                return True
+            if current.in_use:  # A controller put it back.
+                await self._balancers.deregister(current, self._instance_id)
+            now = time.time()
+            ask_at = (
+                min(due, now + 4 * LONGEST_POLL_INTERVAL) if now < due else now + _poll_interval(now - due)
+            )
+        return False
+
+    async def _sleep_until(self, instant: float) -> bool:
+        """False if the time limit comes first. Only this counts against it; waiting for AWS does not."""
+        self._stopwatch.charge()
+        while (left := instant - time.time()) > 0:
+            if self._stopwatch.work_left <= 0:
+                return False
+            await asyncio.sleep(min(left, 1))
+            self._stopwatch.charge(work=True)
+        return True
+
+    async def _membership(self, balancer: Balancer, since: float) -> Membership | None:
+        targets = [
+            t for t in await self._balancers.targets(balancer, since) if t.instance_id == self._instance_id
+        ]
+        in_use = [target for target in targets if not target.draining]
+        ports = tuple(target.port for target in in_use or targets if target.port)
+        return Membership(balancer=balancer, ports=ports, in_use=bool(in_use)) if targets else None
+
+
+def _poll_interval(waited: float) -> float:
+    return min(LONGEST_POLL_INTERVAL, max(POLL_INTERVAL, waited / 5))

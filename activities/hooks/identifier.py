@@ -1,0 +1,111 @@
+"""Whose hook and whose instance is this? Nothing is heartbeated, drained or completed unless both are ours."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+
+from activities.aws.hooks import Hooks
+from activities.aws.instances import Instance, Instances
+from activities.aws.queue import Queue
+from activities.hooks.ownership import Scope
+from activities.kube.cluster import Cluster
+from activities.model.errors import Unavailable
+from activities.model.events import Cause, InstanceEvent
+from activities.model.gates import Gate
+from activities.model.identity import Identity
+from activities.model.policy import GroupRule, Policy, apply_rules, policy_for
+
+# A hook's heartbeat must not wait for a cluster that cannot be reached.
+_FIRST_LISTING_WAIT = 2.0
+
+
+class Identifier:
+    def __init__(
+        self,
+        scope: Scope,
+        queue: Queue,
+        cluster: Cluster,
+        hooks: Hooks,
+        instances: Instances,
+        policy: Policy,
+        rules: Sequence[GroupRule],
+        gates: Sequence[Gate] = (),
+    ) -> None:
+        self.scope = scope
+        self._queue = queue
+        self._cluster = cluster
+        self._hooks = hooks
+        self._instances = instances
+        self._policy = policy
+        self._rules = rules
+        self._gates = gates
+        self.drains_on_rebalance = any(each.rebalance_drain for each in (policy, *rules))
+        # Before an instance's group is known, the policy under which its ceiling would come near soonest.
+        policies = [policy, *(apply_rules(policy, [rule]) for rule in rules)]
+        self.widest_policy = max(policies, key=lambda each: each.ceiling_lead)
+
+    async def identify(self, instance_id: str, notices: Sequence[InstanceEvent]) -> Identity:
+        if not self._cluster.nodes.loaded:
+            with suppress(Unavailable, TimeoutError):
+                await asyncio.wait_for(self._cluster.nodes.ready(), _FIRST_LISTING_WAIT)
+        node = self._cluster.node_of(instance_id)
+        group = next((notice.hook.group for notice in notices if notice.hook), None)
+        instance, group_tags = None, {}
+        # A Node shows that the instance is ours. Neither a heartbeat nor a Spot drain may then wait for EC2.
+        is_proven = node is not None and not self.scope.managed_tag
+        cannot_wait = is_proven and any(notice.reclaims for notice in notices)
+        dispensable = suppress(Unavailable) if cannot_wait or (is_proven and group) else nullcontext()
+        if not (node and node.ready == "True" and group) or self.scope.managed_tag:
+            with dispensable:
+                instance = await self._instances.describe(instance_id)
+        tags = instance.tags if instance else {}
+        direct = not node and await self._targets_our_queue(notices)
+        group = group or (instance.group if instance else None)
+        with suppress(Unavailable) if cannot_wait else nullcontext():
+            group_tags = await self._group_tags(group, instance_id)
+        policy = policy_for(self._policy, self._rules, group or "", group_tags)
+        rules = [rule for rule in self._rules if rule.matches(group or "", group_tags)]
+        gates = {gate.name: gate.step for gate in (*self._gates, *(g for rule in rules for g in rule.gates))}
+        return Identity(
+            ours=self.scope.owns(is_node=node is not None, tags=tags, targets_our_queue=direct),
+            policy=policy,
+            group=group,
+            node=node.ref if node else None,
+            join_by=_join_by(instance, notices, policy),
+            gates=tuple(gates.values()),
+            is_down=instance is not None and instance.is_down,
+        )
+
+    async def claims_hook(self, group: str, name: str) -> bool:
+        """Whether a hook is ours by its name or its declaration, wherever it is routed."""
+        if self.scope.names_hook(name):
+            return True
+        declaring = [
+            rule for rule in self._rules if any(h.answer and h.name == name for h in rule.lifecycle_hooks)
+        ]
+        tags = await self._instances.group_tags(group) if any(rule.tags for rule in declaring) else None
+        return any(rule.matches(group, tags or {}) for rule in declaring)
+
+    async def _group_tags(self, group: str | None, instance_id: str) -> dict[str, str]:
+        if not any(rule.tags for rule in self._rules):
+            return {}
+        if group and (tags := await self._instances.group_tags(group)) is not None:
+            return tags
+        instance = await self._instances.describe(instance_id)
+        return instance.tags if instance else {}
+
+    async def _targets_our_queue(self, notices: Sequence[InstanceEvent]) -> bool:
+        """Asked of AWS, because a raw SNS delivery to many clusters' queues looks just like a direct one."""
+        definitions = [await self._hooks.definition(notice.hook) for notice in notices if notice.hook]
+        return any(item and self._queue.has_arn(item.target) for item in definitions)
+
+
+def _join_by(instance: Instance | None, notices: Sequence[InstanceEvent], policy: Policy) -> float:
+    if launch := next((notice for notice in notices if notice.cause == Cause.LAUNCH), None):
+        return 0 if launch.may_return else launch.time + policy.launch_timeout
+    if instance:
+        return 0 if instance.is_down else instance.launched + policy.node_join_wait
+    # EC2 forgets an instance an hour after its end, and may not know one in its first seconds.
+    newest = max((notice.time for notice in notices), default=0)
+    return min(newest, time.time()) + min(policy.node_join_wait, 10)

@@ -1,0 +1,31 @@
+"""Decides whose hook and whose instance something is, without a call to any service."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from activities.model.policy import has_tag
+from activities.model.values import Value
+
+CLUSTER_TAG = "kubernetes.io/cluster/"
+
+
+class Scope(Value):
+    """The settings that say what is ours."""
+
+    cluster_name: str | None = None
+    hook_names: tuple[str, ...] = ()
+    managed_tag: str | None = None
+
+    def names_hook(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.hook_names)
+
+    def owns(self, *, is_node: bool, tags: Mapping[str, str], targets_our_queue: bool) -> bool | None:
+        """None while only a Node's appearing could make the instance ours."""
+        if self.managed_tag and not has_tag(tags, self.managed_tag):
+            return False
+        clusters = {key.removeprefix(CLUSTER_TAG) for key in tags if key.startswith(CLUSTER_TAG)}
+        if is_node or self.cluster_name in clusters:
+            return True
+        if self.cluster_name and clusters:
+            return False
+        return targets_our_queue or None

@@ -1,0 +1,199 @@
+"""A live copy of one Kubernetes collection: listed once and then watched, or polled where watch is denied."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Generic, TypeVar
+
+import structlog
+
+from activities.kube.api import Json, KubeApi, Refused
+from activities.model.errors import Denied, Unavailable
+from activities.runtime.features import RETRY_AFTER, Feature
+from activities.runtime.tasks import first_of, wait_for_event
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+# Also the longest that a connection which has silently died can go unnoticed.
+WATCH_SECONDS = 60
+
+
+class Informer(Generic[T]):
+    def __init__(
+        self,
+        api: KubeApi,
+        path: str,
+        parse: Callable[[Json], T],
+        index: Callable[[T], str],
+        *,
+        watching: Feature,
+        poll_interval: float,
+        optional: Feature | None = None,
+        field_selector: str | None = None,
+    ) -> None:
+        self._api = api
+        self._path = path
+        self._parse = parse
+        self._index = index
+        self._watching = watching
+        self._poll_interval = poll_interval
+        self._optional = optional
+        self._query = {"fieldSelector": field_selector} if field_selector else {}
+        self._items: dict[str, T] = {}
+        self._indexed: dict[str, dict[str, T]] = {}
+        self._listeners: set[asyncio.Event] = set()
+        self._version: str | None = None
+        self._refresh_wanted = asyncio.Event()
+        self._fresh_as_of = 0.0
+        self._cache_will_do = False
+        self.problem: Unavailable | None = None
+
+    @property
+    def loaded(self) -> bool:
+        return self._fresh_as_of > 0
+
+    @property
+    def denied(self) -> bool:
+        return isinstance(self.problem, Denied)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._watching.worth_trying
+
+    def all(self) -> list[T]:
+        return list(self._items.values())
+
+    def get(self, uid: str) -> T | None:
+        return self._items.get(uid)
+
+    def under(self, key: str) -> list[T]:
+        return list(self._indexed.get(key, {}).values())
+
+    @contextmanager
+    def waking(self, event: asyncio.Event) -> Iterator[None]:
+        self._listeners.add(event)
+        try:
+            yield
+        finally:
+            self._listeners.discard(event)
+
+    async def ready(self) -> None:
+        """Wait for the first listing. Raises while the copy is known to be out of date."""
+        await self._newer_than(0)
+
+    async def refresh(self, *, is_recent: bool = False) -> None:
+        """Wait until the copy holds all that happened before this call. Callers share one request.
+
+        A sole caller that has seen a change of its own in the copy may settle for any state since then.
+        """
+        self._cache_will_do = is_recent
+        self._refresh_wanted.set()
+        await self._newer_than(time.monotonic())
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._catch_up()
+                await self._follow()
+            except Unavailable as error:
+                if isinstance(error, Refused) and error.code in (410, 504):  # Our version is of no use.
+                    self._version = None
+                    await asyncio.sleep(0.2)
+                    continue
+                if not self.problem and not self._optional and not self._query:
+                    log.warning("waiting for Kubernetes", cause=str(error))
+                self.problem = error
+                self._changed()
+                if isinstance(error, Denied) and self._optional:
+                    self._optional.turn_off(error)
+                    await asyncio.sleep(RETRY_AFTER)
+                await asyncio.sleep(1)
+
+    async def _newer_than(self, instant: float) -> None:
+        with self.waking(changed := asyncio.Event()):
+            while self._fresh_as_of <= instant and not self.problem:
+                await changed.wait()
+                changed.clear()
+        if self.problem:
+            raise Unavailable(str(self.problem))
+
+    async def _catch_up(self) -> None:
+        began = time.monotonic()
+        wanted = self._refresh_wanted.is_set() or self.problem is not None
+        self._refresh_wanted.clear()
+        # A short watch proves a large collection current for far less than a listing, but takes a second.
+        if self._version is None or (wanted and self._query):
+            await self._list(**self._from_cache(wanted))
+        elif not wanted:
+            return
+        elif not await self._watch(1):
+            await self._list()
+        self._fresh_as_of, self.problem = began, None
+        self._changed()
+        if (
+            wanted and self._query
+        ):  # A drain that is done cancels us now, which spares a watch and its connection.
+            await asyncio.sleep(0.05)
+
+    async def _follow(self) -> None:
+        if self._watching.worth_trying:
+            await first_of(self._watch(WATCH_SECONDS), self._refresh_wanted.wait())
+        if not self._watching.worth_trying:
+            await wait_for_event(self._refresh_wanted, self._poll_interval)
+            self._version = None
+
+    def _from_cache(self, wanted: bool) -> dict[str, str]:
+        """The server's cache has an index by node. Before Kubernetes 1.31, any other list reads every pod."""
+        will_do, self._cache_will_do = self._cache_will_do, False
+        if will_do and self._version:  # A limit would send the request to etcd.
+            return {"resourceVersion": self._version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
+        # The watch that follows a first listing makes up for its lag.
+        return {"resourceVersion": "0"} if self._query and not (wanted or self.loaded) else {}
+
+    async def _list(self, **options: str) -> None:
+        listed: dict[str, T] = {}
+        async for page in self._api.pages(self._path, **self._query, **options):
+            listed |= {item["metadata"]["uid"]: self._parse(item) for item in page["items"]}
+        self._version = page["metadata"]["resourceVersion"]
+        self._items, self._indexed = {}, {}
+        for uid, item in listed.items():
+            self._put(uid, item)
+        if self._optional:
+            self._optional.works()
+
+    async def _watch(self, seconds: int) -> bool:
+        events = self._api.watch(self._path, seconds, resourceVersion=self._version or "", **self._query)
+        try:
+            async with aclosing(events):  # type: ignore[type-var]
+                async for event in events:
+                    self._watching.works()
+                    self._apply(event["type"], event["object"])
+        except Denied as denied:
+            self._watching.turn_off(denied)
+            return False
+        return True
+
+    def _apply(self, kind: str, body: Json) -> None:
+        self._version = body["metadata"]["resourceVersion"]
+        if kind == "BOOKMARK":
+            return
+        uid = body["metadata"]["uid"]
+        if (old := self._items.pop(uid, None)) is not None:
+            siblings = self._indexed[self._index(old)]
+            del siblings[uid]
+            if not siblings:
+                del self._indexed[self._index(old)]
+        if kind != "DELETED":
+            self._put(uid, self._parse(body))
+        self._changed()
+
+    def _put(self, uid: str, item: T) -> None:
+        self._items[uid] = item
+        self._indexed.setdefault(self._index(item), {})[uid] = item
+
+    def _changed(self) -> None:
+        for event in self._listeners:
+            event.set()

@@ -1,0 +1,1 @@
+"""The values that workflows, activities and commands exchange. Nothing here calls a service."""

@@ -1,0 +1,70 @@
+"""The events that start or change a run, however they reached us."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from activities.model.values import Instant, Value
+
+InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-f]{8,32}$")]
+
+
+class Cause(StrEnum):
+    HOOK = "hook"
+    SPOT = "spot"
+    RESERVATION = "reservation"
+    REBALANCE = "rebalance"
+    MANUAL = "manual"
+    LAUNCH = "launch"
+    MAINTENANCE = "maintenance"
+    MAINTENANCE_OVER = "maintenance over"
+    DOWN = "down"  # The instance has stopped or been terminated.
+
+
+class Hook(Value):
+    """One lifecycle action. The bounds are those of the Auto Scaling API."""
+
+    group: str = Field(pattern=r"^[^\x00-\x1f]{1,255}$")
+    name: str = Field(pattern=r"^[A-Za-z0-9\-_/]{1,255}$")
+    token: str | None = Field(None, pattern=r"^[!-~]{36}$")
+    metadata: str | None = Field(None, max_length=4000)
+
+
+class InstanceEvent(Value):
+    cause: Cause
+    instance_id: InstanceId
+    time: Instant
+    hook: Hook | None = None
+    deadline: Instant | None = None  # A reclaim, or the start of a maintenance window.
+    may_return: bool = False  # The instance goes to a warm pool, stops or hibernates: its Node is kept.
+    replace: bool = False  # After a manual drain, have the group replace the instance.
+    event: str | None = Field(None, max_length=1600)  # A Health event's ARN, or a manual drain's reason.
+
+    @property
+    def key(self) -> str:
+        """Equal for two deliveries of one event."""
+        if self.hook:
+            return f"{self.instance_id}/{self.hook.name}/{self.hook.token or round(self.time)}"
+        return f"{self.instance_id}/{self.cause}/{round(self.time)}"
+
+    @property
+    def window(self) -> str:
+        """Equal for two announcements of one maintenance at one time."""
+        return f"{self.event}@{round(self.deadline or self.time)}"
+
+    @property
+    def title(self) -> str:
+        if self.cause == Cause.MANUAL:
+            return "manual drain"
+        return f"hook {self.hook.name}" if self.hook else f"{self.cause} notice"
+
+    @property
+    def reclaims(self) -> bool:
+        """AWS takes the instance at the deadline, and no hook can delay that."""
+        return self.cause in (Cause.SPOT, Cause.RESERVATION)
+
+    @property
+    def is_terminating(self) -> bool:
+        """The instance will go whatever we do."""
+        return self.cause in (Cause.HOOK, Cause.SPOT, Cause.RESERVATION)

@@ -1,0 +1,30 @@
+"""A lifecycle hook's definition, and what a heartbeat says about an action of that hook."""
+
+from typing import Literal
+
+from activities.model.values import Value
+
+HookResult = Literal["CONTINUE", "ABANDON"]
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+
+
+class HookDefinition(Value):
+    """The defaults are the safe guesses: AWS's shortest heartbeat timeout and its longest ceiling."""
+
+    name: str = ""
+    transition: str = TERMINATING
+    target: str | None = None
+    heartbeat_timeout: float = 30
+    global_timeout: float = 48 * 3600
+
+    def ceiling(self, announced: float, seen_open: float) -> float:
+        """An action that is open has not reached its ceiling, whatever time its message gives."""
+        is_plausible = seen_open - self.global_timeout < announced < seen_open
+        return (announced if is_plausible else seen_open) + self.global_timeout
+
+
+class Beat(Value):
+    open: bool
+    sent: float | None = None  # A busy run may read this much later.
+    definition: HookDefinition = HookDefinition()

@@ -1,0 +1,144 @@
+"""How a node is drained: the settings that a run takes with it, and their overrides for chosen groups."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from activities.model.declared import DeclaredHooks
+from activities.model.gates import Gate
+from activities.model.values import Duration, Value, any_case
+
+_LABEL = r"[\w./-]+=[\w.-]*"
+_POD_SELECTOR = re.compile(rf"[a-z0-9-]+|([a-z0-9-]+:)?{_LABEL}(,{_LABEL})*")
+
+
+def as_list(value: object) -> object:
+    """A list whose items may also be given as one comma-separated string."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return value
+    return [part.strip() for item in items for part in item.split(",") if part.strip()]
+
+
+def _pod_selector(text: str) -> str:
+    if not _POD_SELECTOR.fullmatch(text):
+        raise ValueError("give NAMESPACE, KEY=VALUE[,KEY=VALUE] or NAMESPACE:KEY=VALUE")
+    return text
+
+
+def has_tag(tags: Mapping[str, str], wanted: str) -> bool:
+    """Whether `KEY` or `KEY=VALUE` is among the tags."""
+    key, has_value, value = wanted.partition("=")
+    return key in tags and (not has_value or tags[key] == value)
+
+
+BalancerKind = Literal["classic-elb", "target-group"]
+
+
+class Policy(Value):
+    drain_timeout: Duration = Field(
+        300, description="Times --drain-retries, the patience: how long disruption budgets are respected."
+    )
+    drain_retries: int = Field(
+        3, ge=0, le=1000, description="See --drain-timeout. Either at 0 skips cordon and drain."
+    )
+    drain_timeout_unknown: Duration = Field(
+        30, description="Replaces --drain-timeout while the node's kubelet is dead."
+    )
+    max_time_to_process: Duration = Field(
+        3600, description="Limit on the work once a slot is granted; then the hook is abandoned."
+    )
+    max_termination_grace_period: Duration = Field(
+        900, description="Cap on a pod's grace once patience ends. At 0 no pod is ever forced."
+    )
+    node_join_wait: Duration = Field(
+        300, description="With no Node, wait until the instance is this old before releasing it."
+    )
+    evict_last: tuple[Annotated[str, AfterValidator(_pod_selector)], ...] = Field(
+        (), description="Pods that we depend on, as NAMESPACE, KEY=VALUE or NAMESPACE:KEY=VALUE."
+    )
+    max_drain_concurrency: int = Field(32, ge=1, description="Drains at once, across all replicas.")
+    max_group_drain_concurrency: int | None = Field(None, ge=1, description="Drains at once in one group.")
+    with_deregister: bool = Field(True, description="Take the instance out of its load balancers.")
+    deregister_target_types: Annotated[
+        tuple[Annotated[BalancerKind, BeforeValidator(any_case)], ...], BeforeValidator(as_list)
+    ] = Field(("classic-elb", "target-group"), description="Kinds of load balancer to search.")
+    deregister_tag: str | None = Field(
+        None, min_length=1, description="Search only load balancers with this tag, as KEY or KEY=VALUE."
+    )
+    last_target_wait: Duration = Field(
+        300, description="How long to put off pulling a load balancer's last healthy target."
+    )
+    with_surge: bool = Field(
+        True, description="Start the replacement first for Deployments annotated lifecycle-manager/surge."
+    )
+    surge_all: bool = Field(
+        False, description="Treat Deployments with no surge annotation as having opted in."
+    )
+    surge_timeout: Duration = Field(600, description="How long a drain waits for surged pods to be Ready.")
+    capacity_wait: Duration = Field(
+        0, description="How long a drain waits for its group's replacement nodes. 0 is not at all."
+    )
+    hold_after_forced: int = Field(
+        0, ge=0, description="Hold a group after this many forced drains within an hour. 0 is never."
+    )
+    launch_timeout: Duration = Field(
+        900, gt=0, description="Limit on a launch, its gates included; then the instance is abandoned."
+    )
+    rebalance_drain: Duration = Field(
+        0, description="Drain on a rebalance recommendation, and undo that after this long. 0 ignores them."
+    )
+    maintenance_lead: Duration = Field(
+        7200, description="How long before scheduled maintenance an instance is replaced."
+    )
+
+    @property
+    def patience(self) -> float:
+        return self.drain_retries * self.drain_timeout
+
+    @property
+    def ceiling_lead(self) -> float:
+        """How long before a ceiling nothing may delay a drain any more: the longest grace, and a minute."""
+        return self.max_termination_grace_period + 60
+
+    @property
+    def spare_time(self) -> float:
+        """What the time limit leaves beside the patience and the longest grace."""
+        return self.max_time_to_process - self.patience - self.max_termination_grace_period
+
+
+class GroupRule(Policy):
+    """Chooses groups by name pattern and tags, and overrides the fields that it sets."""
+
+    name: str | None = Field(None, min_length=1)
+    tags: dict[str, str] = {}
+    lifecycle_hooks: DeclaredHooks = ()
+    gates: tuple[Gate, ...] = ()
+
+    def matches(self, group: str, tags: Mapping[str, str]) -> bool:
+        named = self.name is None or fnmatchcase(group, self.name)
+        return named and all(key in tags and fnmatchcase(tags[key], want) for key, want in self.tags.items())
+
+    def overrides(self) -> dict[str, Any]:
+        changes = {name: getattr(self, name) for name in self.model_fields_set if name in Policy.model_fields}
+        if "max_drain_concurrency" in changes:  # Said of a group, it can only mean that group's limit.
+            changes["max_group_drain_concurrency"] = changes.pop("max_drain_concurrency")
+        return changes
+
+
+def apply_rules(base: Policy, rules: Sequence[GroupRule]) -> Policy:
+    """Later rules win."""
+    fields = {name: getattr(base, name) for name in Policy.model_fields}
+    for rule in rules:
+        fields |= rule.overrides()
+    return Policy(**fields)
+
+
+def policy_for(base: Policy, rules: Sequence[GroupRule], group: str, tags: Mapping[str, str]) -> Policy:
+    policy = apply_rules(base, [rule for rule in rules if rule.matches(group, tags)])
+    # Each rule leaves room by itself, which is checked at start, but two together may not.
+    needed = policy.max_time_to_process - min(0.0, policy.spare_time)
+    return policy.model_copy(update={"max_time_to_process": needed})

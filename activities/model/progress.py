@@ -1,0 +1,109 @@
+"""What a long wait is allowed, what it has used, and what it tells the operator.
+
+The waits themselves (drain, volumes, load balancers) see only a Stopwatch, and nothing of Temporal.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Literal
+
+from activities.model.values import Instant, Value
+
+
+class Limits(Value):
+    """Seconds on the clocks that stop in an outage, and the ceiling, which never does."""
+
+    patience: float
+    dead_kubelet: float
+    work: float
+    ceiling: Instant | None = None
+    may_force: bool = True  # False where nothing dooms the instance but a recommendation.
+    held: bool = False  # Touch only the pods that the ceiling leaves no choice about.
+
+
+class Spent(Value):
+    patience: float = 0
+    dead_kubelet: float = 0
+    work: float = 0
+    step: float = 0  # Against the present step's own bound: a gate's timeout, a surge's, and the like.
+    forced: tuple[str, ...] = ()
+
+
+End = Literal["done", "failed", "timed out", "interrupted"]
+PodState = Literal["blocked", "failing", "finishing", "surging", "evicting", "stopping", "queued"]
+
+
+class PodWait(Value):
+    name: str
+    state: PodState
+    reason: str = ""
+    budget: str | None = None
+
+
+class Progress(Value):
+    waiting_for: str = ""
+    pods: tuple[PodWait, ...] = ()
+    pods_left: int = 0
+    blocked: bool = False  # Waiting on something that may never move by itself.
+    patience_runs: bool = False
+    notes: tuple[str, ...] = ()  # For the timeline, each once.
+
+
+class Checkpoint(Value):
+    """Sent to the workflow when the progress changes."""
+
+    turn: int
+    time: Instant
+    progress: Progress
+    spent: Spent
+
+
+class Waited(Value):
+    """How a wait ended. `interrupted` means that the workflow asked it to stop."""
+
+    end: End
+    spent: Spent
+    notes: tuple[str, ...] = ()
+
+
+class Stopwatch:
+    """`clock` may advance in jumps, each vouching for a span that began before a wait, or its cause, did.
+
+    So nothing is charged more than the real time for which it has run.
+    """
+
+    def __init__(
+        self,
+        limits: Limits,
+        spent: Spent,
+        clock: Callable[[], float],
+        real_clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.limits = limits
+        self.spent = spent
+        self.progress = Progress()
+        self._clock = clock
+        self._real_clock = real_clock
+        self._read_at, self._real_read_at = clock(), real_clock()
+        self._uncharged: defaultdict[str, float] = defaultdict(float)
+
+    @property
+    def work_left(self) -> float:
+        return self.limits.work - self.spent.work
+
+    def charge(self, **running: bool) -> None:
+        """Add the time since the last call to the named fields of `spent` whose clocks were running."""
+        now, real_now = self._clock(), self._real_clock()
+        for name in filter(running.get, running):
+            self._uncharged[name] += real_now - self._real_read_at
+            if seconds := min(now - self._read_at, self._uncharged[name]):
+                self._uncharged[name] -= seconds
+                self.record(**{name: getattr(self.spent, name) + seconds})
+        self._read_at, self._real_read_at = now, real_now
+
+    def record(self, **fields: object) -> None:
+        self.spent = self.spent.model_copy(update=fields)
+
+    def ended(self, end: End, note: str = "") -> Waited:
+        return Waited(end=end, spent=self.spent, notes=(*self.progress.notes, *filter(None, [note])))

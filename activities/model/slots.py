@@ -1,0 +1,53 @@
+"""What runs and the slot workflow tell each other."""
+
+from typing import Literal
+
+from activities.model.values import Instant, Value
+
+CLAIM_SIGNAL = "claim"
+CLAIM_QUERY = "claim"
+ANSWER_SIGNAL = "slot"
+
+
+class Claim(Value):
+    """A run's whole position, so that hearing it twice, or only the latest one, does no harm."""
+
+    workflow_id: str
+    run_id: str
+    state: Literal["waiting", "holding", "free"]
+    ticket: int = 0  # Tells a late grant for an earlier claim from a grant for this one.
+    label: str = ""
+    group: str | None = None
+    limit: int = 32
+    group_limit: int | None = None
+    urgent: bool = False  # Near its ceiling, which overrides a group's hold.
+    resumed_at: Instant = 0  # A hold from before then has been lifted for this run.
+    forced_at: Instant | None = None
+    hold_after_forced: int = 0
+
+
+class Answer(Value):
+    ticket: int
+    granted: bool = False
+    behind: tuple[str, ...] = ()
+    limit: str = ""
+    repeat: bool = False  # The roll call did not hear the run's claim, whatever its ticket.
+
+
+class GroupHold(Value):
+    group: str | None  # None holds every group.
+    since: Instant
+    reason: str = ""
+    automatic: bool = False
+    runs: tuple[tuple[str, str], ...] = ()  # The workflow and run ids that it has been passed on to.
+
+
+class SlotsState(Value):
+    takeover_time: float = 3
+    claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
+    holds: tuple[GroupHold, ...] = ()
+    forced: dict[str, dict[str, Instant]] = {}  # By group, the runs whose drains were forced, and when.
+
+
+class RollCall(Value):
+    workflow_type: str

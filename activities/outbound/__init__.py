@@ -1,0 +1,1 @@
+"""Calls that tell others about a run: gates, the webhook and Kubernetes events."""

@@ -1,0 +1,131 @@
+"""Calls a gate until it passes, fails or runs out of time."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote
+
+import aiohttp
+from yarl import URL
+
+from activities.aws.clients import Aws, AwsError
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.gates import PLACEHOLDERS, Gate
+from activities.model.progress import Progress, Stopwatch, Waited
+from activities.model.requests import GateCall
+from activities.model.values import plain, spell_duration
+
+RETRY_INTERVAL = 2.0
+# These mean "not yet", as does any 5xx.
+_TRY_AGAIN = (408, 425, 429)
+
+
+class GateFailed(Exception):
+    pass
+
+
+class GateClient:
+    def __init__(self, aws: Aws, gates: Sequence[Gate]) -> None:
+        self._aws = aws
+        self._gates = {gate.name: gate for gate in gates}
+
+    async def pass_through(self, call: GateCall, stopwatch: Stopwatch) -> Waited:
+        name = call.gate.name
+        stopwatch.progress = Progress(waiting_for=f"gate {name}")
+        calling = asyncio.create_task(self._keep_calling(call, stopwatch))
+        try:
+            while not (await asyncio.wait([calling], timeout=0.5))[0]:
+                stopwatch.charge(step=True, work=True)
+                if stopwatch.spent.step >= call.gate.timeout:
+                    waited = f"{spell_duration(call.gate.timeout)} for {stopwatch.progress.waiting_for}"
+                    return stopwatch.ended("failed", f"gate {name} failed: waited {waited}")
+                if call.give_up_at and time.time() >= call.give_up_at:
+                    return stopwatch.ended(
+                        "failed", f"gate {name} failed: AWS's deadline is too near to wait"
+                    )
+                if stopwatch.work_left <= 0:
+                    return stopwatch.ended("timed out", "the time limit ran out")
+            calling.result()
+        except GateFailed as failure:
+            return stopwatch.ended("failed", f"gate {name} failed: {failure}")
+        finally:
+            calling.cancel()
+        return stopwatch.ended("done", f"gate {name} passed")
+
+    async def _keep_calling(self, call: GateCall, stopwatch: Stopwatch) -> None:
+        while True:
+            try:
+                if (gate := self._gates.get(call.gate.name)) is None:
+                    raise Unavailable("this worker's settings do not have it")
+                await (self._invoke if gate.function else _post)(gate, _payload(call))
+                return
+            except (Unavailable, Misconfigured) as error:
+                stopwatch.progress = Progress(waiting_for=f"gate {call.gate.name} ({error})", blocked=True)
+                await asyncio.sleep(RETRY_INTERVAL)
+
+    async def _invoke(self, gate: Gate, payload: Mapping[str, object]) -> None:
+        try:
+            reply = await self._aws.call(
+                "lambda", "invoke", FunctionName=gate.function, Payload=json.dumps(payload)
+            )
+        except AwsError as error:
+            if error.code == "ResourceNotFoundException":
+                raise GateFailed(f"there is no function {gate.function}") from error
+            raise
+        reply["Payload"].close()  # What a function returns may be secret, so none of it is kept.
+        if "FunctionError" in reply:
+            raise GateFailed(
+                f"the function reported an error ({plain(reply['FunctionError'], 40)}); see its logs"
+            )
+
+
+def _payload(call: GateCall) -> dict[str, object]:
+    notice = next((notice for notice in call.notices if notice.hook), call.notices[0])
+    return {
+        "key": call.key,
+        "gate": call.gate.name,
+        "when": call.gate.when,
+        "instance": call.instance_id,
+        "node": call.node.name if call.node else None,
+        "group": call.group,
+        "cause": notice.cause,
+        "hook": notice.hook.name if notice.hook else None,
+        "metadata": notice.hook.metadata if notice.hook else None,
+        "mayReturn": notice.may_return,
+    }
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    """Percent-encoded, dots too, so that no value can add a path segment, a parameter or a header."""
+    pattern = rf"\{{({'|'.join(PLACEHOLDERS)})\}}"
+    return re.sub(
+        pattern, lambda name: quote(str(values[name[1]] or ""), safe="").replace(".", "%2E"), template
+    )
+
+
+async def _post(gate: Gate, payload: Mapping[str, object]) -> None:
+    url = gate.url_from.read() if gate.url_from else gate.url or ""
+    headers = {name: fill(value, payload) for name, value in gate.headers.items()}
+    headers |= {name: secret.read() for name, secret in gate.secret_headers.items()}
+    status = await post_json(fill(url, payload), payload, {"Idempotency-Key": str(payload["key"]), **headers})
+    if status >= 500 or status in _TRY_AGAIN:
+        raise Unavailable(f"it answered HTTP {status}")
+    if status >= 300:
+        raise GateFailed(f"it answered HTTP {status}")
+
+
+async def post_json(url: str, body: object, headers: Mapping[str, str], timeout: float | None = None) -> int:
+    """The HTTP status. The address may be a secret, so no error holds it and no redirect is followed."""
+    limits = aiohttp.ClientTimeout(total=timeout, sock_connect=5)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=limits, trust_env=True) as session,
+            session.post(
+                URL(url, encoded=True), json=body, headers=headers, allow_redirects=False
+            ) as response,
+        ):
+            return response.status
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise Unavailable(f"no answer: {type(error).__name__}") from None

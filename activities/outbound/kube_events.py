@@ -1,0 +1,60 @@
+"""Kubernetes events on the Node, with the reasons and message fields of keikoproj/lifecycle-manager."""
+
+import asyncio
+import hashlib
+import json
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from activities.kube.api import KubeApi
+from activities.model.errors import Denied, Unavailable
+from activities.model.requests import InstanceRef
+from activities.model.values import plain
+from activities.runtime.features import Feature
+
+LONGEST_DETAILS = 1000
+
+
+class Events:
+    """Best effort: an event never holds up a step, and a lost one is not sent again."""
+
+    def __init__(self, api: KubeApi) -> None:
+        self._api = api
+        self._creating = Feature("create-events")
+        self._sending: set[asyncio.Task[None]] = set()
+
+    def post(self, subject: InstanceRef, reason: str, details: str, **fields: object) -> None:
+        self._sending.add(task := asyncio.create_task(self.emit(subject, reason, details, **fields)))
+        task.add_done_callback(self._sending.discard)
+
+    async def emit(self, subject: InstanceRef, reason: str, details: str, **fields: object) -> None:
+        if not subject.node or not subject.notices or not self._creating.worth_trying:
+            return
+        notice = subject.notices[0]
+        message = {"eventID": notice.key, "asgName": notice.hook.group if notice.hook else None}
+        message |= {"ec2InstanceId": subject.instance_id}
+        # The name is derived, so that a retried step's second event is refused as a duplicate.
+        digest = hashlib.sha256(repr((notice.key, reason, sorted(fields.items()))).encode()).hexdigest()[:16]
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"name": f"{subject.instance_id}.{digest}"},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "name": subject.node.name,
+                "uid": subject.node.uid,
+            },
+            "type": "Warning" if reason.endswith("Failed") else "Normal",
+            "reason": reason,
+            "message": json.dumps({**message, "details": plain(details, LONGEST_DETAILS), **fields}),
+            "source": {"component": "lifecycle-manager"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        with suppress(Unavailable, TimeoutError):
+            try:
+                await asyncio.wait_for(self._api.call("POST", "/api/v1/namespaces/default/events", event), 3)
+                self._creating.works()
+            except Denied as denied:
+                self._creating.turn_off(denied)

@@ -1,0 +1,42 @@
+"""Features that need more permissions than the main job, and turn off without them."""
+
+import time
+
+import structlog
+from prometheus_client import Gauge
+
+from activities.model.errors import Denied
+from activities.model.grants import FEATURES
+
+log = structlog.get_logger()
+
+# A grant takes effect without a restart, at the price of one refused call in this many seconds.
+RETRY_AFTER = 60.0
+
+_DISABLED = Gauge(
+    "lifecycle_manager_feature_disabled", "1 while a missing permission turns a feature off", ["feature"]
+)
+
+
+class Feature:
+    def __init__(self, name: str, without_it: str | None = None) -> None:
+        self.name = name
+        self.without_it = without_it or FEATURES[name].without_it
+        self._denied_at: float | None = None
+        _DISABLED.labels(name).set(0)
+
+    @property
+    def worth_trying(self) -> bool:
+        return self._denied_at is None or time.monotonic() - self._denied_at >= RETRY_AFTER
+
+    def turn_off(self, denied: Denied) -> None:
+        if self._denied_at is None:
+            log.warning("feature off", feature=self.name, grant=denied.permission, effect=self.without_it)
+        self._denied_at = time.monotonic()
+        _DISABLED.labels(self.name).set(1)
+
+    def works(self) -> None:
+        if self._denied_at is not None:
+            log.info("feature on", feature=self.name)
+            self._denied_at = None
+            _DISABLED.labels(self.name).set(0)

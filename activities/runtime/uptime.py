@@ -1,0 +1,85 @@
+"""A clock that stands still in an outage, so that the end of one is not a mass deletion.
+
+It advances only over spans at whose end Kubernetes, AWS and Temporal all answered. It also notices when this
+process has been frozen, after which whatever it was doing belongs to another worker.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from activities.model.errors import Unavailable
+
+PROBE_INTERVAL = 1.0
+PROBE_TIMEOUT = 3.0
+_TICK = 0.5
+
+Probe = Callable[[], Awaitable[object]]
+
+
+class Uptime:
+    def __init__(self, probes: Mapping[str, Probe], frozen_after: float) -> None:
+        self._probes = probes
+        self._frozen_after = frozen_after
+        self._seconds = 0.0
+        self._users = 0
+        self._in_use = asyncio.Event()
+        self._ticked_at = time.monotonic()
+        self._distrust_until = 0.0
+
+    def seconds(self) -> float:
+        return self._seconds
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        """An idle worker probes nothing."""
+        self._users += 1
+        self._in_use.set()
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._in_use.clear()
+
+    def check_awake(self) -> None:
+        now = time.monotonic()
+        if now - self._ticked_at > self._frozen_after or now < self._distrust_until:
+            raise Unavailable("this worker was frozen, and its work has gone to another")
+
+    async def problems(self) -> dict[str, str]:
+        """The services that do not answer now, and why."""
+        answers = await asyncio.gather(*(self._ask(probe) for probe in self._probes.values()))
+        return {name: problem for name, problem in zip(self._probes, answers, strict=True) if problem}
+
+    async def run(self) -> None:
+        await asyncio.gather(self._count(), self._notice_freezes())
+
+    async def _count(self) -> None:
+        was_up = True
+        while True:
+            await self._in_use.wait()
+            began = time.monotonic()
+            await asyncio.sleep(PROBE_INTERVAL)
+            is_up = self._in_use.is_set() and not await self.problems()
+            elapsed = time.monotonic() - began
+            if was_up and is_up and elapsed <= PROBE_INTERVAL + PROBE_TIMEOUT:
+                self._seconds += elapsed
+            was_up = is_up or not self._in_use.is_set()
+
+    async def _notice_freezes(self) -> None:
+        while True:
+            self._ticked_at = time.monotonic()
+            await asyncio.sleep(_TICK)
+            if time.monotonic() - self._ticked_at > self._frozen_after:
+                # Tasks that its open polls took while it was frozen are delivered just after it wakes.
+                self._distrust_until = time.monotonic() + 1
+
+    @staticmethod
+    async def _ask(probe: Probe) -> str | None:
+        try:
+            await asyncio.wait_for(probe(), PROBE_TIMEOUT)
+        except (Unavailable, TimeoutError) as error:
+            return str(error) or "no answer"
+        return None

@@ -1,0 +1,70 @@
+"""`explain`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from activities.model.values import plain
+from worker.commands.listing import LONGEST_CELL, output_option, print_rows
+from worker.options import with_settings
+from worker.settings import Settings
+
+if TYPE_CHECKING:
+    from activities.forecast.report import Forecast
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option(
+    "--group", metavar="NAME", help="Every node of this Auto Scaling group, as if all went at once."
+)
+@output_option
+@with_settings()
+def explain(settings: Settings, target: str | None, group: str | None, output: str) -> None:
+    """Predict the drain of TARGET, an instance id or a node name. It changes nothing.
+
+    It takes the settings of `serve`, and predicts by those that it is given, so run it in a worker's pod.
+    It works without Temporal, but then cannot see holds.
+    """
+    if bool(target) == bool(group):
+        raise click.UsageError("Give either TARGET or --group.")
+    import asyncio
+
+    from worker.commands.checks.explanation import explain
+    from worker.logs import configure_logging
+
+    configure_logging("error")  # The notes say what a worker would warn of.
+    forecast = asyncio.run(explain(settings, target, group))
+    if output == "json":
+        click.echo(forecast.model_dump_json(indent=2))
+    else:
+        _print(forecast)
+
+
+def _print(forecast: "Forecast") -> None:
+    from activities.forecast.wording import describe_outcome, headline, node_lines, overall_lines
+
+    for node in forecast.nodes:
+        click.echo(plain(headline(node), LONGEST_CELL) + "\n")
+        rows = [
+            {
+                "order": str(pod.order or "-"),
+                "pod": pod.name,
+                "outcome": describe_outcome(pod),
+                "why": pod.reason,
+            }
+            for pod in node.pods
+        ]
+        if node.result not in ("no node", "not ours"):
+            print_rows(rows, "table", if_none="No pod has to leave.")
+            click.echo()
+        _print_lines(node_lines(node))
+        if len(forecast.nodes) > 1:
+            click.echo()
+    _print_lines(overall_lines(forecast))
+
+
+def _print_lines(lines: Iterable[tuple[str, str]]) -> None:
+    for topic, text in lines:
+        click.echo(f"{topic:<10}{plain(text, LONGEST_CELL)}")

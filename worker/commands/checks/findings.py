@@ -1,0 +1,32 @@
+"""What a check has to say. Anything that is not fine comes with its fix."""
+
+from typing import Literal
+
+from activities.model.errors import Misconfigured
+from activities.model.values import Value
+
+
+class Finding(Value):
+    status: Literal["ok", "warning", "failed"]
+    check: str
+    finding: str
+    fix: str = ""
+
+
+def ok(check: str, finding: str) -> Finding:
+    return Finding(status="ok", check=check, finding=finding)
+
+
+def warning(check: str, finding: str, fix: str) -> Finding:
+    """Terminations work, but less safely or less well."""
+    return Finding(status="warning", check=check, finding=finding, fix=fix)
+
+
+def failed(check: str, finding: str, fix: str) -> Finding:
+    """An instance could go without a drain, or wait for one that never comes."""
+    return Finding(status="failed", check=check, finding=finding, fix=fix)
+
+
+def misconfigured(check: str, error: Misconfigured) -> Finding:
+    cause, _, fix = str(error).rpartition("; ")
+    return failed(check, cause or fix, fix)

@@ -1,0 +1,78 @@
+"""Whether Temporal answers, and whether workers poll each of our task queues."""
+
+import time
+from collections.abc import Mapping
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from activities.model.errors import Unavailable
+from worker.commands.checks.findings import Finding, failed, ok, warning
+from worker.search import can_search
+from worker.server.dry_run import DryRunNames
+from worker.settings import Settings
+from worker.temporal import Connector, Temporal
+from workflows.runtime.contract import SearchKey
+from workflows.runtime.names import Names, waits_queue
+
+CHECK = "Temporal"
+# The server lists a poller for minutes after its death. A living one polls again each minute.
+LONGEST_SILENCE = 90.0
+
+
+async def check_temporal(settings: Settings, names: Names | None) -> list[Finding]:
+    """Without the queue there are no names, and only the server can be checked."""
+    connector = Connector(settings)
+    temporal = Temporal(names or Names(account="", region="", queue=""), settings.takeover_time)
+    try:
+        temporal.use(await connector.connect())
+        await temporal.probe()
+    except Unavailable as error:
+        fix = "see that it runs and has the namespace; check --temporal-address, --temporal-namespace, TEMPORAL_*"
+        return [failed(CHECK, str(error), fix)]
+    server = ok(CHECK, f"{connector.address} answers for the namespace {connector.namespace}")
+    findings = [server] if settings.dry_run else [server, *await _check_search(temporal)]
+    if names is None:
+        return findings
+    if settings.dry_run:
+        names = DryRunNames(**dict(names))
+    workflows, activities = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+    polled = [
+        ("workflows", workflows, names.task_queue),
+        ("activities", activities, names.task_queue),
+        ("activities", activities, waits_queue(names.task_queue)),
+    ]
+    pollers = {f"{word} on {name}": await _pollers(temporal, name, kind) for word, kind, name in polled}
+    return [*findings, *judge_pollers(pollers)]
+
+
+async def _check_search(temporal: Temporal) -> list[Finding]:
+    async with temporal.calling() as client:
+        if await can_search(client):
+            return []
+    text = "the search attributes are missing, so the UI cannot filter runs by group, node, step or result"
+    fix = f"workers add them at start if they may; else add the Keyword attributes {', '.join(SearchKey)}"
+    return [warning(CHECK, text, fix)]
+
+
+def judge_pollers(pollers: Mapping[str, int]) -> list[Finding]:
+    if unpolled := [what for what, count in pollers.items() if not count]:
+        fix = "start `serve` with this queue, region and Temporal namespace; if it runs, read its log"
+        return [failed("workers", f"no worker polls for {', '.join(unpolled)}", fix)]
+    if (fewest := min(pollers.values())) == 1:
+        return [
+            warning("workers", "only one worker polls, so none can take over", "run two or more replicas")
+        ]
+    return [ok("workers", f"{fewest} workers have polled both task queues in the last {LONGEST_SILENCE:g} s")]
+
+
+async def _pollers(temporal: Temporal, name: str, kind: TaskQueueType.ValueType) -> int:
+    async with temporal.calling() as client:
+        reply = await client.workflow_service.describe_task_queue(
+            DescribeTaskQueueRequest(
+                namespace=client.namespace, task_queue=TaskQueue(name=name), task_queue_type=kind
+            )
+        )
+    since = time.time() - LONGEST_SILENCE
+    return len({poller.identity for poller in reply.pollers if poller.last_access_time.seconds > since})

@@ -1,0 +1,97 @@
+"""Judges one group by its hooks and where they lead, without a call to AWS."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from activities.hooks.node_groups import NodeGroup
+from activities.hooks.plan import ENROLLED_HOOK
+from activities.model.hooks import LAUNCHING, TERMINATING, HookDefinition
+from activities.model.policy import Policy
+from activities.model.values import Value, spell_duration
+from worker.commands.checks.arrival import Arrives
+from worker.commands.checks.findings import Finding, failed, ok, warning
+
+LONGEST_GLOBAL_TIMEOUT = 48 * 3600
+
+
+class RoutedHook(Value):
+    definition: HookDefinition
+    is_claimed: bool  # By its name or in the settings file, as one that EventBridge brings has to be.
+    by_target: Arrives = Arrives.NO
+    by_events: Arrives = Arrives.NO
+
+    @property
+    def arrives(self) -> Arrives:
+        ways = {self.by_target}
+        # Another queue has its own reader, whatever the hook's name.
+        if self.is_claimed and ":sqs:" not in (self.definition.target or ""):
+            ways.add(self.by_events)
+        return next(way for way in (Arrives.YES, Arrives.UNKNOWN, Arrives.NO) if way in ways)
+
+
+def judge_group(group: NodeGroup, hooks: Sequence[RoutedHook], queue: str, policy: Policy) -> list[Finding]:
+    check = f"group {group.name}"
+    enroll = (
+        f"lifecycle-manager enroll --queue-name {queue} --notification-role-name ROLE"
+        f" --target-scaling-groups {shlex.quote(group.name)}"
+    )
+    ours = [hook for hook in hooks if hook.arrives != Arrives.NO]
+    findings = [finding for hook in ours for finding in _judge_ours(check, hook, policy)]
+    is_drained = any(hook.definition.transition == TERMINATING for hook in ours)
+    for hook in hooks:
+        # Beside a hook that works, one that leads to another queue is that of the tool which we replace.
+        is_awaited = not is_drained or ":sqs:" not in (hook.definition.target or "")
+        if hook.is_claimed and hook not in ours and is_awaited:
+            findings.append(_misrouted(check, hook.definition, queue, enroll))
+    terminating = [hook for hook in hooks if hook.definition.transition == TERMINATING]
+    if not is_drained and not any(hook.is_claimed for hook in terminating):
+        findings.append(_without_our_hook(check, group, terminating, enroll))
+    return findings
+
+
+def _without_our_hook(check: str, group: NodeGroup, others: Sequence[RoutedHook], enroll: str) -> Finding:
+    if group.eks_managed:
+        return ok(check, "it has no termination hook of ours, and EKS drains its managed node groups itself")
+    if not others:
+        return failed(check, "it has no termination hook, so its nodes go without a drain", enroll)
+    listed = ", ".join(f"{h.definition.name} (to {h.definition.target or 'EventBridge'})" for h in others)
+    fix = f"claim one that EventBridge brings with --hook-name, or add ours: {enroll}"
+    return failed(check, f"none of its termination hooks is ours: {listed}", fix)
+
+
+def _misrouted(check: str, hook: HookDefinition, queue: str, enroll: str) -> Finding:
+    if not hook.target:
+        text = f"its hook {hook.name} has no target, and no EventBridge rule sends it to {queue}"
+        return failed(check, text, f"lifecycle-manager enroll --queue-name {queue} --with-events")
+    text = f"its hook {hook.name} is routed to {hook.target}, which does not lead to {queue}"
+    if ":sns:" in hook.target:
+        return failed(check, text, f"subscribe {queue} to that topic")
+    is_enrolled = hook.name == ENROLLED_HOOK
+    return failed(check, text, f"{enroll} --overwrite" if is_enrolled else f"make {queue} its target")
+
+
+def _judge_ours(check: str, routed: RoutedHook, policy: Policy) -> list[Finding]:
+    hook, findings = routed.definition, []
+    if routed.arrives == Arrives.UNKNOWN:
+        grant = "events:ListRuleNamesByTarget, events:DescribeRule"
+        if routed.by_target == Arrives.UNKNOWN:
+            grant = "sns:ListSubscriptionsByTopic"
+        findings.append(
+            warning(check, f"cannot tell whether {hook.name} reaches our queue", f"grant {grant}")
+        )
+    flag, limit, effect = (
+        "--max-time-to-process",
+        policy.max_time_to_process,
+        "budgets may be overridden early",
+    )
+    if hook.transition == LAUNCHING:
+        flag, limit, effect = "--launch-timeout", policy.launch_timeout, "a slow instance is abandoned early"
+    if hook.global_timeout < limit:
+        ends = f"AWS ends {hook.name} after {spell_duration(hook.global_timeout)}"
+        fix = f"lower {flag}"
+        if limit <= LONGEST_GLOBAL_TIMEOUT:  # It is 100 heartbeat timeouts.
+            fix = f"raise the hook's heartbeat timeout to {max(30, math.ceil(limit / 100))}s, or {fix}"
+        findings.append(warning(check, f"{ends}, before {flag} ({spell_duration(limit)}), so {effect}", fix))
+    text = f"{hook.name} reaches our queue and can hold an instance for {spell_duration(hook.global_timeout)}"
+    return findings or [ok(check, text)]

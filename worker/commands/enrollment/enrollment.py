@@ -1,0 +1,97 @@
+"""Sets up a queue and what sends to it. Every step looks first, so a second run finishes or confirms the first."""
+
+import json
+from functools import partial
+
+from activities.aws import eventbridge, provisioning
+from activities.aws.clients import Aws, Reply
+from activities.aws.patient import PatientAws
+from activities.aws.queue import Queue
+from activities.hooks.apply import apply_plan
+from activities.hooks.definitions import Definitions, HookedGroup, Spec
+from activities.hooks.plan import Action, plan_enrolment
+from activities.hooks.switch import resume_syncing
+from activities.model.errors import Misconfigured
+from activities.model.hooks import TERMINATING
+from activities.model.values import Value
+from worker.commands.enrollment.report import Report
+from worker.connections import open_aws
+from worker.settings import Settings
+
+
+class Enrolment(Value):
+    groups: tuple[str, ...]
+    role: str | None
+    heartbeat_timeout: int
+    overwrite: bool
+    with_events: bool
+
+
+async def enrol(settings: Settings, wanted: Enrolment, report: Report) -> None:
+    aws = open_aws(settings, PatientAws)
+    definitions = Definitions(aws)
+    targets = await _find_groups(definitions, wanted.groups, aws)
+    role = await provisioning.find_role(aws, wanted.role) if wanted.role else None
+
+    queue, is_new = await provisioning.ensure_queue(aws, settings.queue_name)
+    attributes = await provisioning.queue_attributes(aws, queue)
+    arn = attributes["QueueArn"]
+    report.add(Action.CREATE if is_new else Action.KEEP, "queue", queue.name, arn)
+    if wanted.with_events:
+        await _route_events(aws, queue, attributes, wanted.overwrite, report)
+    if wanted.role:
+        role = await _ensure_role(aws, wanted.role, role, arn, report)
+    await resume_syncing(aws, queue)
+
+    spec = Spec(
+        transition=TERMINATING,
+        target=arn if role else None,
+        role=role,
+        heartbeat_timeout=wanted.heartbeat_timeout,
+        default_result="CONTINUE",  # Unanswered, it must not cut the group's other hooks short.
+    )
+    planner = partial(plan_enrolment, spec=spec, queue=queue.name, overwrite=wanted.overwrite)
+    for group in targets:
+        report.add_hooks(await apply_plan(definitions, group, planner))
+
+
+async def _find_groups(definitions: Definitions, names: tuple[str, ...], aws: Aws) -> list[HookedGroup]:
+    found = await definitions.chosen(lambda group: group.name in names) if names else []
+    if missing := sorted(set(names) - {group.name for group in found}):
+        raise Misconfigured(
+            f"{aws.region} has no Auto Scaling group {', '.join(missing)};"
+            " correct --target-scaling-groups or --region"
+        )
+    return found
+
+
+async def _ensure_role(aws: Aws, name: str, existing: str | None, queue_arn: str, report: Report) -> str:
+    arn = existing or await provisioning.create_role(aws, name)
+    attached = await provisioning.attach_policy(aws, name, provisioning.notification_policy(queue_arn))
+    report.add(
+        Action.CREATE if not existing else Action.UPDATE if attached else Action.KEEP, "role", name, arn
+    )
+    return arn
+
+
+async def _route_events(aws: Aws, queue: Queue, attributes: Reply, overwrite: bool, report: Report) -> None:
+    eventbridge.check_key(attributes)
+    # The policy goes first: an event that the queue refuses is lost.
+    changed = await eventbridge.admit_rules(aws, queue.url, attributes)
+    report.add(Action.UPDATE if changed else Action.KEEP, "queue policy", eventbridge.STATEMENT_ID)
+    working = await eventbridge.rules_to(aws, attributes["QueueArn"])
+    for kind, pattern in eventbridge.PATTERNS.items():
+        name = eventbridge.rule_name(queue.name, kind)
+        rule = await eventbridge.find_rule(aws, name)
+        is_as_made = (
+            rule and json.loads(rule.get("EventPattern") or "{}") == pattern and rule["State"] == "ENABLED"
+        )
+        if rule and not is_as_made and not overwrite:
+            report.add(Action.KEEP, "rule", name, "it was edited or disabled; --overwrite would restore it")
+        elif working.get(name) == pattern:
+            report.add(Action.KEEP, "rule", name)
+        else:
+            await eventbridge.put_rule(aws, name, pattern, attributes["QueueArn"])
+            report.add(
+                Action.UPDATE if rule else Action.CREATE, "rule", name, ", ".join(pattern["detail-type"])
+            )

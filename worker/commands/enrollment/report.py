@@ -1,0 +1,36 @@
+"""The account that a command gives of its changes, even when it stops half way."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+
+from activities.hooks.plan import Action, Change
+from activities.model.errors import Unavailable
+from worker.commands.listing import print_rows
+
+
+class Report:
+    def __init__(self) -> None:
+        self.rows: list[dict[str, str]] = []
+
+    def add(self, action: Action, kind: str, name: str, detail: str = "", group: str = "") -> None:
+        self.rows.append(
+            {"action": action.value, "kind": kind, "name": name, "group": group, "detail": detail}
+        )
+
+    def add_hooks(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            self.add(change.action, "hook", change.hook, change.detail, change.group)
+
+
+def run_reporting(work: Callable[[Report], Coroutine[None, None, None]], output: str) -> None:
+    report, finished = Report(), False
+    try:
+        asyncio.run(work(report))
+        finished = True
+    finally:
+        if finished or report.rows:
+            print_rows(report.rows, output, if_none="Nothing to do.")
+    if failed := [row for row in report.rows if row["action"] == Action.FAILED]:
+        first = failed[0]
+        more = f" (and {len(failed) - 1} more)" * (len(failed) > 1)
+        raise Unavailable(f"hook {first['name']} on {first['group']}{more}: {first['detail']}")

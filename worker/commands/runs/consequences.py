@@ -1,0 +1,70 @@
+"""Which signals would help a blocked run, and what an `abort` or a `skip` would do to it."""
+
+from dataclasses import dataclass
+
+from workflows.runtime.contract import SignalName, Status, Step
+
+MANUAL_DRAIN = "manual drain"
+_UNDOABLE = (MANUAL_DRAIN, "rebalance notice")
+_UNDRAINED = (Step.FIND_NODE, Step.CORDON, Step.DRAIN)
+_BEFORE_RELEASE = (Step.VOLUMES, Step.BALANCERS, Step.AFTER_DRAIN, Step.COMPLETE)
+_GIVEN_UP = {
+    Step.CAPACITY: "The drain starts without waiting for replacement nodes.",
+    Step.SLOT: "The drain starts without waiting for its turn.",
+    Step.DEREGISTER: "The instance stays in its load balancers, so requests to it may fail when it goes.",
+    Step.VOLUMES: "The run goes on with volumes still attached, so their pods may be slow to start elsewhere.",
+    Step.BALANCERS: "The run goes on while load balancers still drain, so open connections may be cut.",
+    Step.READY: "The instance goes into service although its Node may not be Ready.",
+    Step.COMPLETE: "The hook is completed in any case. If the run is held at this step, the hold ends.",
+    Step.DELETE_NODE: "The Node is kept.",
+}
+
+
+@dataclass(frozen=True)
+class Consequence:
+    text: str
+    kills_pods: bool = False
+
+
+def consequence(order: SignalName, kind: str, status: Status, step: Step) -> Consequence:
+    if kind == "maintenance":
+        return Consequence(
+            "The instance is not replaced, and meets its maintenance undrained."
+            if order == SignalName.ABORT
+            else "The instance is drained and replaced now."
+        )
+    is_doomed = _is_doomed(status)
+    if order == SignalName.ABORT:
+        if kind == "launch":
+            return Consequence("The launch is abandoned, and the group terminates the instance.", True)
+        if is_doomed:
+            return Consequence(
+                "Evictions stop, but AWS still terminates the instance. `hold` would put that off.", True
+            )
+        if any(notice.state != "closed" for notice in status.notices):
+            return Consequence("Evictions stop, and the node is put back into service.")
+        return Consequence("The instance is already released.")
+    if kind == "terminate" and step in _UNDRAINED:
+        if is_doomed:
+            return Consequence("The node is not drained, and AWS terminates the instance.", True)
+        return Consequence("The node is not drained. If this is `drain --terminate`, it is terminated.", True)
+    # After a drain that was skipped, these steps are all that keeps its pods alive.
+    releases = kind == "terminate" and is_doomed and step == status.step and step in _BEFORE_RELEASE
+    return Consequence(_GIVEN_UP.get(step, f"The run gives up step {step} and goes on."), releases)
+
+
+def remedies(status: Status) -> list[tuple[str, str]]:
+    """Commands, each with its effect. Only a pod that the patience applies to is moved by ending that."""
+    if status.patience_ends:
+        found = [
+            ("extend", "more time for budgets"),
+            ("force", "delete the blocked pods"),
+        ]
+    else:
+        found = [("skip", f"give up {status.step}")]
+    stop = ("hold", "pause, instance alive") if _is_doomed(status) else ("abort", "call the drain off")
+    return [*found, stop]
+
+
+def _is_doomed(status: Status) -> bool:
+    return any(notice.state != "closed" and notice.title not in _UNDOABLE for notice in status.notices)

@@ -1,0 +1,154 @@
+"""Finds the deployment in a Temporal namespace, and puts questions to its workers."""
+
+import asyncio
+import functools
+import uuid
+from collections.abc import Callable, Coroutine, Mapping
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio.client import Client, WorkflowFailureError, WorkflowQueryFailedError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.lookup import LookupResult, Question
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.slots import SlotsState
+from activities.model.values import Value, spell_duration
+from worker.settings import Settings
+from worker.temporal import CALL_TIMEOUT, Connector, Temporal
+from workflows.runtime.contract import LOOKUP, SLOTS, STATUS_QUERY
+from workflows.runtime.names import Names, slots_id
+
+T = TypeVar("T")
+
+# A query that went to a worker as it died is never answered, so the first attempt is short.
+QUERY_ATTEMPTS = (4.0, 8.0)
+# A worker that has just died costs a takeover time, and a current view of the Nodes takes a second or two.
+JOB_TIMEOUT = 20.0
+_UNANSWERED = (RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.FAILED_PRECONDITION)
+_TURNED_AWAY = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
+
+
+class Unanswered(Unavailable):
+    """Temporal is there, but no worker gave the answer."""
+
+
+class Deployment:
+    def __init__(self, client: Client, names: Names) -> None:
+        self.names = names
+        self.temporal = Temporal(names, SlotsState().takeover_time)
+        self.temporal.use(client)
+
+    async def query(self, workflow_id: str, answer_type: type[T], run_id: str | None = None) -> T:
+        for attempt in QUERY_ATTEMPTS:
+            async with self.temporal.calling(attempt + CALL_TIMEOUT) as client:
+                try:
+                    answer: T = await client.get_workflow_handle(workflow_id, run_id=run_id).query(
+                        STATUS_QUERY, result_type=answer_type, rpc_timeout=timedelta(seconds=attempt)
+                    )
+                    return answer
+                except WorkflowQueryFailedError as error:
+                    raise Unanswered(
+                        f"{workflow_id} failed to answer ({error}); read the workers' logs"
+                    ) from error
+                except RPCError as error:
+                    if error.status not in _UNANSWERED:
+                        raise
+        await self.temporal.probe()
+        raise Unanswered(
+            f"Temporal is up, but no worker answers for {workflow_id};"
+            " check that the lifecycle-manager pods are running and ready, and read their logs"
+        )
+
+    async def slots(self) -> SlotsState:
+        return await self.query(slots_id(self.names.task_queue), SlotsState)
+
+    async def look_up(self, question: Question, timeout: float = JOB_TIMEOUT) -> LookupResult:
+        workflow_id = self.names.run_id("lookup", uuid.uuid4().hex)
+        return await self.run_job(LOOKUP, workflow_id, question, LookupResult, timeout)
+
+    async def run_job(
+        self, workflow_type: str, workflow_id: str, request: Value, answer_type: type[T], timeout: float
+    ) -> T:
+        """Runs a short workflow. It times out on the server, so that it cannot act long after we gave up."""
+        async with self.temporal.calling(timeout + CALL_TIMEOUT) as client:
+            try:
+                answer: T = await client.execute_workflow(
+                    workflow_type,
+                    request,
+                    id=workflow_id,
+                    task_queue=self.names.task_queue,
+                    result_type=answer_type,
+                    execution_timeout=timedelta(seconds=timeout),
+                    task_timeout=timedelta(seconds=self.temporal.takeover_time),
+                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                )
+            except WorkflowFailureError as error:
+                raise Unanswered(
+                    f"no worker answered within {spell_duration(timeout)}; check that the lifecycle-manager"
+                    " pods are running and can reach Kubernetes and AWS"
+                ) from error
+        return answer
+
+
+def operate(settings: Settings, work: Callable[[Deployment], Coroutine[Any, Any, None]]) -> None:
+    async def run() -> None:
+        await work(await _discover(settings))
+
+    asyncio.run(run())
+
+
+@functools.cache
+def _quiet_runtime() -> Runtime:
+    """The default one logs each retry, where a command says once what went wrong."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
+
+
+async def _discover(settings: Settings) -> Deployment:
+    connector = Connector(settings)
+    place = f"namespace {connector.namespace} of Temporal at {connector.address}"
+    try:
+        client = await connector.connect(_quiet_runtime())
+    except Unavailable as error:
+        raise Unavailable(
+            f"cannot reach Temporal at {connector.address}; check --temporal-address or TEMPORAL_ADDRESS."
+            f" If Temporal is down, the workers keep open hooks alive until it is back. ({error.__cause__!r})"
+        ) from error
+    query = f"WorkflowType = '{SLOTS}' AND ExecutionStatus = 'Running'"
+    try:
+        found = {
+            run.task_queue: await run.memo_value("cluster", "")
+            async for run in client.list_workflows(query, rpc_timeout=timedelta(seconds=CALL_TIMEOUT))
+        }
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise Misconfigured(f"there is no {place}; correct --temporal-namespace") from error
+        if error.status in _TURNED_AWAY:
+            raise Misconfigured(
+                f"access to {place} is refused ({error}); check the TEMPORAL_* variables"
+            ) from error
+        raise Unavailable(f"Temporal at {connector.address} did not answer: {error}") from error
+    return Deployment(client, choose(found, settings.queue_name, settings.cluster_name, place))
+
+
+def choose(clusters: Mapping[str, str], queue: str, cluster: str | None, place: str) -> Names:
+    """`clusters` gives the cluster name, which may be empty, of each task queue."""
+    present = [
+        Names(account=parts[1], region=parts[2], queue=parts[3], cluster=name or None)
+        for task_queue, name in sorted(clusters.items())
+        if len(parts := task_queue.split(".", 3)) == 4
+    ]
+    if not present:
+        raise Misconfigured(
+            f"lifecycle-manager is not set up in {place}; check --temporal-namespace, or start a worker"
+        )
+    fitting = [names for names in present if queue in ("", names.queue) and cluster in (None, names.cluster)]
+    if queue and len(fitting) > 1:  # Queues in several regions can share a name.
+        fitting = [names for names in fitting if names.cluster == cluster] or fitting
+    if len(fitting) == 1:
+        return fitting[0]
+    flags = (f"--cluster-name {n.cluster}" if n.cluster else f"--queue-name {n.queue}" for n in present)
+    problem = "several deployments share" if fitting else "no such deployment is in"
+    raise Misconfigured(f"{problem} {place}; pass {' or '.join(flags)}")

@@ -1,0 +1,201 @@
+"""A deployment's runs as Temporal lists them, and finding the one that a TARGET means."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
+from temporalio.common import SearchAttributeKey
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.model.errors import Misconfigured
+from activities.model.values import plain
+from worker.commands.runs.deployment import Deployment, Unanswered
+from worker.search import can_search
+from workflows.runtime.contract import LAUNCH, MAINTENANCE, TERMINATION, UNTOUCHED, Report, SearchKey, Status
+
+KINDS = {TERMINATION: "terminate", LAUNCH: "launch", MAINTENANCE: "maintenance"}
+# Queries are answered by the workers, which have drains to run.
+AT_ONCE = 16
+# Without search attributes, a finished run's node is known only from its result.
+MOST_RESULTS_READ = 2000
+LISTING_TIMEOUT = 30.0
+
+_INSTANCE = re.compile(r"i-[0-9a-f]{8,32}")
+_NODE = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+
+
+@dataclass(frozen=True)
+class Run:
+    listed: WorkflowExecution
+
+    @property
+    def id(self) -> str:
+        return self.listed.id
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.listed.workflow_type]
+
+    @property
+    def instance_id(self) -> str:
+        return "i-" + self.id.rpartition("-")[2]
+
+    @property
+    def state(self) -> str:
+        return self.listed.status.name.lower().replace("_", " ") if self.listed.status else "unknown"
+
+    @property
+    def is_open(self) -> bool:
+        return self.listed.status == WorkflowExecutionStatus.RUNNING
+
+    def indexed(self, key: SearchKey) -> str | None:
+        return self.listed.typed_search_attributes.get(SearchAttributeKey.for_keyword(str(key)))
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str  # An instance id or a node name.
+    kind: str | None = None  # Known when a workflow id was given.
+
+    @property
+    def is_instance(self) -> bool:
+        return bool(_INSTANCE.fullmatch(self.name))
+
+
+def read_target(text: str, cluster: str | None) -> Target:
+    """Also takes `node/NAME` and a provider id, as kubectl prints them."""
+    name = text.strip().rpartition("/")[2].lower()
+    prefix = re.escape(f"{cluster.lower()}-") if cluster else ""
+    if match := re.fullmatch(f"(?:{prefix})?({'|'.join(KINDS.values())})-({_INSTANCE.pattern})", name):
+        return Target(match[2], match[1])
+    if not _NODE.fullmatch(name):  # This also keeps it from meaning anything in a visibility query.
+        raise Misconfigured(f"{plain(text, 80)!r} is not an instance id, a node name or a workflow id")
+    return Target(name)
+
+
+class Runs:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._temporal = deployment.temporal
+
+    async def open(self) -> list[Run]:
+        return await self._list("ExecutionStatus = 'Running'")
+
+    async def status(self, run: Run) -> Status:
+        return await self._deployment.query(run.id, Status, run.listed.run_id)
+
+    async def latest(self, workflow_id: str, run_id: str | None = None) -> Run | None:
+        async with self._temporal.calling() as client:
+            try:
+                described = await client.get_workflow_handle(workflow_id, run_id=run_id).describe()
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                return None
+        return Run(described) if described.workflow_type in KINDS else None
+
+    async def of(self, text: str) -> list[Run]:
+        """The latest run of each kind: open ones first, a termination ahead; then the last to have finished."""
+        names = self._deployment.names
+        target = read_target(text, names.cluster)
+        instance_id = target.name if target.is_instance else await self._instance_named(target.name)
+        kinds = [kind for kind in KINDS.values() if instance_id and target.kind in (None, kind)]
+        found = await asyncio.gather(*(self.latest(names.run_id(kind, instance_id or "")) for kind in kinds))
+        runs = [await self._unless_stale(run) for run in found if run]
+        if not runs:
+            raise Misconfigured(
+                f"{text.strip()} has no run, open or finished, that Temporal remembers;"
+                " `lifecycle-manager status` lists those in progress"
+            )
+        return sorted(
+            runs,
+            key=lambda r: (not r.is_open, -r.listed.close_time.timestamp() if r.listed.close_time else 0),
+        )
+
+    async def the_open_one(self, text: str) -> Run:
+        runs = await self.of(text)
+        if not runs[0].is_open:
+            raise Misconfigured(f"{runs[0].id} has finished; see `lifecycle-manager status {runs[0].id}`")
+        if len(ids := [run.id for run in runs if run.is_open]) > 1:
+            raise Misconfigured(f"{text.strip()} has several open runs; name one: {' or '.join(ids)}")
+        return runs[0]
+
+    async def _unless_stale(self, run: Run) -> Run:
+        """A late duplicate of a message makes a run that did nothing, which must not hide the one that did."""
+        if run.indexed(SearchKey.RESULT) not in UNTOUCHED:
+            return run
+        earlier = await self._list(f"WorkflowId = '{run.id}'")
+        return next((each for each in earlier if each.indexed(SearchKey.RESULT) not in UNTOUCHED), run)
+
+    async def _instance_named(self, node: str) -> str | None:
+        """From the runs themselves, because the Node may be deleted. Of instances that had the name, the last."""
+        if run := await self._with_node(node, await self.open(), self._node_in_status):
+            return run.instance_id
+        async with self._temporal.calling() as client:
+            searchable = await can_search(client)
+        finished = await self._list(f"{SearchKey.NODE} = '{node}'") if searchable else []
+        finished = finished or await self._list("ExecutionStatus = 'Completed'", MOST_RESULTS_READ)
+        run = await self._with_node(node, finished, self._node_in_result)
+        return run.instance_id if run else None
+
+    async def _with_node(
+        self, node: str, runs: Sequence[Run], read: Callable[[Run], Awaitable[str | None]]
+    ) -> Run | None:
+        if indexed := next((run for run in runs if run.indexed(SearchKey.NODE) == node), None):
+            return indexed
+        unknown = [run for run in runs if not run.indexed(SearchKey.NODE)]
+        for start in range(0, len(unknown), AT_ONCE):
+            batch = unknown[start : start + AT_ONCE]
+            if node in (nodes := await asyncio.gather(*map(read, batch))):
+                return batch[nodes.index(node)]
+        return None
+
+    async def _node_in_status(self, run: Run) -> str | None:
+        try:
+            return (await self.status(run)).node
+        except Unanswered:
+            await (
+                self._deployment.slots()
+            )  # Raises if no worker answers at all. One stuck run hides no other.
+            return None
+
+    async def _node_in_result(self, run: Run) -> str | None:
+        async with self._temporal.calling() as client:
+            handle = client.get_workflow_handle(run.id, run_id=run.listed.run_id, result_type=Report)
+            try:
+                report: Report = await handle.result()
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:  # Its retention has just ended.
+                    raise
+                return None
+        return report.node
+
+    async def _list(self, condition: str, limit: int | None = None) -> list[Run]:
+        """Newest first."""
+        types = ", ".join(f"'{name}'" for name in KINDS)
+        query = (
+            f"TaskQueue = '{self._deployment.names.task_queue}' AND WorkflowType IN ({types}) AND {condition}"
+        )
+        async with self._temporal.calling(LISTING_TIMEOUT) as client:
+            runs = [Run(listed) async for listed in client.list_workflows(query, limit=limit)]
+        return sorted(runs, key=lambda run: run.listed.start_time, reverse=True)
+
+    async def statuses(self, runs: Sequence[Run]) -> list[Status | None]:
+        """None for a run that does not answer. Once the workers seem to be away, the rest are not asked."""
+        # A stuck run fails slowly, and by then the others have answered.
+        turns, failures_allowed = asyncio.Semaphore(AT_ONCE), 1
+
+        async def ask(run: Run) -> Status | None:
+            nonlocal failures_allowed
+            async with turns:
+                if failures_allowed > 0:
+                    with suppress(Unanswered):
+                        status, failures_allowed = await self.status(run), AT_ONCE
+                        return status
+                    failures_allowed -= 1
+            return None
+
+        return await asyncio.gather(*map(ask, runs))

@@ -1,0 +1,64 @@
+"""Holds and resumes a group, or all of them, by way of the slot workflow."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from activities.lookup import Question
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.slots import GroupHold
+from worker.commands.runs.deployment import Deployment, Unanswered
+from worker.commands.runs.readings import hold_as_json
+from worker.commands.runs.screen import Screen, line
+from worker.commands.runs.sending import Unconfirmed
+from worker.commands.runs.views import describe_hold
+from workflows.runtime.contract import SignalName
+from workflows.runtime.names import slots_id
+
+# A hold is wanted at once, and must work while AWS is away.
+GROUP_LOOKUP_TIMEOUT = 5.0
+
+
+async def hold(deployment: Deployment, screen: Screen, group: str | None, reason: str) -> None:
+    with suppress(Unanswered):  # A misspelt name would hold nothing, and look as if it had.
+        if group and (await deployment.look_up(Question(group=group), GROUP_LOOKUP_TIMEOUT)).group_is_missing:
+            raise Misconfigured(f"AWS has no Auto Scaling group named {group}; correct --group")
+    holds = await _order(deployment, SignalName.HOLD, group, reason)
+    if not (taken := next((each for each in holds if each.group == group), None)):
+        raise Unavailable(
+            "the hold was sent but is not in force; someone may have resumed at the same moment"
+        )
+    covered = f"That covers runs yet to come, and {len(taken.runs)} already draining or waiting to."
+    _report(screen, SignalName.HOLD, group, holds, [describe_hold(taken), covered])
+
+
+async def resume(deployment: Deployment, screen: Screen, group: str | None, reason: str) -> None:
+    before = (await deployment.slots()).holds
+    if not any(group in (None, each.group) for each in before):
+        texts = [f"Group {group} has no hold of its own." if group else "No group is held."]
+        _report(screen, SignalName.RESUME, group, before, [*texts, *map(describe_hold, before)])
+        return
+    holds = await _order(deployment, SignalName.RESUME, group, reason)
+    if any(group in (None, each.group) for each in holds):
+        raise Unavailable("the resume was sent, but a hold is in force again; see `lifecycle-manager status`")
+    lifted = f"The hold on group {group} is lifted." if group else "Every hold on groups is lifted."
+    _report(screen, SignalName.RESUME, group, holds, [lifted, *map(describe_hold, holds)])
+
+
+async def _order(
+    deployment: Deployment, order: SignalName, group: str | None, reason: str
+) -> Sequence[GroupHold]:
+    """The holds in force afterwards. A query is answered only after the signals sent before it."""
+    async with deployment.temporal.calling() as client:
+        slots = client.get_workflow_handle(slots_id(deployment.names.task_queue))
+        await slots.signal(order.value, {"group": group, "reason": reason})
+    try:
+        return (await deployment.slots()).holds
+    except Unavailable as error:
+        raise Unconfirmed(order, error) from error
+
+
+def _report(
+    screen: Screen, order: SignalName, group: str | None, holds: Sequence[GroupHold], texts: Sequence[str]
+) -> None:
+    data = {"signal": order.value, "group": group, "holds": [hold_as_json(each) for each in holds]}
+    screen.result(data, map(line, texts))

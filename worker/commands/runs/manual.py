@@ -1,0 +1,94 @@
+"""A drain by hand, which is the same durable run as any other, and its undoing."""
+
+import asyncio
+import time
+
+from activities.lookup import NodeView, Question
+from activities.model.errors import Misconfigured, Unavailable
+from activities.model.events import Cause, InstanceEvent
+from worker.commands.runs.consequences import MANUAL_DRAIN
+from worker.commands.runs.deployment import JOB_TIMEOUT, Deployment
+from worker.commands.runs.finding import Runs, Target, read_target
+from worker.commands.runs.readings import Reading
+from worker.commands.runs.screen import Screen, line
+from worker.commands.runs.watching import follow
+from worker.search import can_search
+from workflows.runtime.contract import RESTORE, Result, RunRequest
+
+_NOT_CORDONED = (Result.ABORTED, Result.NOT_OURS, Result.GONE, Result.NO_NODE)
+# Two things that the workers report only in words.
+NOT_REPLACED = "the instance is not replaced"
+LEFT_CORDONED = "it stays cordoned"
+
+
+async def drain(deployment: Deployment, screen: Screen, target: str, *, terminate: bool, reason: str) -> None:
+    temporal, runs = deployment.temporal, Runs(deployment)
+    node = await _node(deployment, target)
+    temporal.takeover_time = (await deployment.slots()).takeover_time
+    async with temporal.calling() as client:
+        temporal.searchable = await can_search(client)
+    notice = InstanceEvent(
+        cause=Cause.MANUAL,
+        instance_id=node.instance_id,
+        time=time.time(),
+        replace=terminate,
+        event=reason or None,
+    )
+    await temporal.hand_over(notice)
+    if not (run := await runs.latest(temporal.run_id(notice))):
+        raise Unavailable(f"Temporal has lost {temporal.run_id(notice)}; try again")
+    screen.say(f"Draining node {node.name} as {run.id}.", "Ctrl-C stops watching, and the drain goes on.")
+    try:
+        reading = await follow(runs, screen, run, stream=False)
+    except asyncio.CancelledError:
+        screen.say(
+            "The drain goes on. To watch it again, or to call it off:",
+            f"  lifecycle-manager status {node.name} --watch",
+            f"  lifecycle-manager abort {node.name}",
+        )
+        raise
+    screen.result(reading.as_json(), [])
+    _conclude(screen, reading, terminate=terminate)
+
+
+def _conclude(screen: Screen, reading: Reading, *, terminate: bool) -> None:
+    status, result = reading.status, reading.status.result
+    refusal = next((entry.text for entry in status.timeline if entry.text.startswith(NOT_REPLACED)), None)
+    emptied = result in (Result.DRAINED, Result.FORCED)
+    if terminate and not refusal and (emptied or result == Result.SKIPPED):
+        screen.say("Its group terminates and replaces the instance.")
+    elif result not in _NOT_CORDONED and all(notice.title == MANUAL_DRAIN for notice in status.notices):
+        screen.say(
+            "It stays cordoned. To put it back into service:", f"  lifecycle-manager undrain {reading.name}"
+        )
+    if not emptied:
+        raise Unavailable(f"node {reading.name} was not drained: {result or reading.run.state}")
+    if refusal:
+        raise Unavailable(refusal)
+
+
+async def undrain(deployment: Deployment, screen: Screen, target: str) -> None:
+    node, names = await _node(deployment, target), deployment.names
+    if (run := await Runs(deployment).latest(names.run_id("terminate", node.instance_id))) and run.is_open:
+        raise Misconfigured(
+            f"{run.id} is still at work on node {node.name};"
+            f" `lifecycle-manager abort {node.name}` says what stopping it would do"
+        )
+    request, workflow_id = RunRequest(instance_id=node.instance_id), names.run_id("restore", node.instance_id)
+    answer = await deployment.run_job(RESTORE, workflow_id, request, str, JOB_TIMEOUT)
+    if answer.endswith(LEFT_CORDONED):
+        raise Unavailable(answer)
+    data = {"instance_id": node.instance_id, "node": node.name, "answer": answer}
+    screen.result(data, [line(f"Node {node.name}: {answer}.")])
+
+
+async def _node(deployment: Deployment, text: str) -> NodeView:
+    target = read_target(text, deployment.names.cluster)
+    node = (await deployment.look_up(Question(node=target.name))).node
+    if node is None:
+        raise Misconfigured(f"the cluster has no Node for {target.name}; `kubectl get nodes` lists them")
+    if not Target(node.instance_id).is_instance:
+        raise Misconfigured(
+            f"node {node.name} is not an EC2 instance; use `kubectl drain` and `kubectl uncordon`"
+        )
+    return node

@@ -1,0 +1,40 @@
+"""The options that the commands for the person on call share."""
+
+from collections.abc import Callable
+
+import click
+from pydantic import Field
+
+from activities.model.values import plain
+from worker.commands.listing import output_option
+from worker.options import Command, with_settings
+from worker.settings import Settings
+
+# A run's timeline keeps this much of one.
+LONGEST_REASON = 300
+FIELDS = ("temporal_address", "temporal_namespace", "cluster_name", "queue_name")
+TARGET_HELP = "TARGET is an instance id, a node name or a workflow id."
+
+
+class Reach(Settings):
+    """Temporal knows the deployment, so its names are needed only to choose among several."""
+
+    queue_name: str = Field("", description="Chooses the deployment, where several share the namespace.")
+    cluster_name: str | None = Field(
+        None, description="Chooses the deployment, where several share the namespace."
+    )
+
+
+def operator_options(command: Command) -> Command:
+    return with_settings(FIELDS, Reach)(output_option(command))
+
+
+def _reason(text: str) -> str:
+    if len(text) > LONGEST_REASON:
+        raise ValueError(f"give at most {LONGEST_REASON} characters.")
+    return plain(text).strip()
+
+
+reason_option: Callable[[Command], Command] = click.option(
+    "--reason", type=_reason, default="", metavar="TEXT", help="Why. It is kept in the timeline."
+)

@@ -1,0 +1,122 @@
+"""Sends an operator's signal to one run, and reads the run's answer from its timeline."""
+
+import asyncio
+import signal
+import uuid
+
+import click
+from temporalio.service import RPCError, RPCStatusCode
+
+from activities.lookup import Question
+from activities.model.errors import Misconfigured, Unavailable
+from worker.commands.runs.consequences import consequence
+from worker.commands.runs.deployment import Deployment, Unanswered
+from worker.commands.runs.finding import Run, Runs
+from worker.commands.runs.screen import Screen, line
+from workflows.runtime.contract import SignalName, Status, Step
+
+# An order must stay possible while Kubernetes is away, so the look at its pods is given up sooner.
+POD_LOOKUP_TIMEOUT = 10.0
+ANSWER_ATTEMPTS = 20
+
+
+class Unconfirmed(Unavailable):
+    def __init__(self, order: SignalName, cause: Unavailable) -> None:
+        super().__init__(
+            f"the {order} is stored and takes effect when a worker reads it, but is not confirmed: {cause}"
+        )
+
+
+async def send(
+    deployment: Deployment, screen: Screen, order: SignalName, target: str, **payload: object
+) -> None:
+    await _deliver(deployment, screen, order, await Runs(deployment).the_open_one(target), payload)
+
+
+async def send_if_agreed(
+    deployment: Deployment,
+    screen: Screen,
+    order: SignalName,
+    target: str,
+    *,
+    reason: str,
+    yes: bool,
+    step: Step | None = None,
+) -> None:
+    runs = Runs(deployment)
+    run = await runs.the_open_one(target)
+    status = await runs.status(run)
+    # The step is always named. Otherwise a run that moved on during the question would skip another.
+    step = step or status.step
+    effect = consequence(order, run.kind, status, step)
+    action = f"skip step {step} of" if order == SignalName.SKIP else order
+    screen.say(status.summary, f"If you {action} {run.id}:", f"  {effect.text}")
+    screen.say(*await _casualties(deployment, status) if effect.kills_pods else ["  No pod dies of this."])
+    if not yes:
+        _ask(order)
+        if not effect.kills_pods and consequence(order, run.kind, await runs.status(run), step).kills_pods:
+            raise Unavailable("nothing was sent: the run has changed, and pods would now die; look again")
+    await _deliver(
+        deployment, screen, order, run, {"reason": reason, "step": step if order == SignalName.SKIP else None}
+    )
+
+
+async def _casualties(deployment: Deployment, status: Status) -> list[str]:
+    try:
+        node = (await deployment.look_up(Question(node=status.instance_id), POD_LOOKUP_TIMEOUT)).node
+        names, count = (node.pods, node.pod_count) if node else ((), 0)
+        heading = (
+            f"{count} pod{'s' * (count != 1)} would die with it:" if count else "No pods are left to die."
+        )
+    except Unanswered:
+        names, count = tuple(pod.name for pod in status.pods), status.pods_left
+        heading = (
+            "The cluster cannot be seen. Every pod on the node would die"
+            + ", at the last look:" * bool(count)
+        )
+    rest = [f"and {count - len(names)} more"] * (count > len(names))
+    return [f"  {heading}", *(f"    {name}" for name in (*names, *rest))]
+
+
+def _ask(order: SignalName) -> None:
+    # The prompt blocks, and asyncio's handling of Ctrl-C needs the loop to run, so that is set aside.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        agreed = click.confirm(f"{order.capitalize()}?", err=True)
+    except click.Abort:
+        click.echo(err=True)
+        agreed = False
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if not agreed:
+        raise click.ClickException("nothing was sent; answer y, or pass --yes")
+
+
+async def _deliver(
+    deployment: Deployment, screen: Screen, order: SignalName, run: Run, payload: dict[str, object]
+) -> None:
+    request = uuid.uuid4().hex
+    fields = {name: value for name, value in payload.items() if value not in (None, "")}
+    async with deployment.temporal.calling() as client:
+        try:
+            handle = client.get_workflow_handle(run.id, run_id=run.listed.run_id)
+            await handle.signal(order.value, {**fields, "id": request})
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise Misconfigured(f"{run.id} has finished; see `lifecycle-manager status {run.id}`") from error
+    try:
+        answer = await _answer(Runs(deployment), run, request)
+    except Unavailable as error:
+        raise Unconfirmed(order, error) from error
+    data = {"workflow_id": run.id, "signal": order.value, "answer": answer}
+    screen.result(data, [line(f"{run.id} took the {answer}")])
+
+
+async def _answer(runs: Runs, run: Run, request: str) -> str:
+    for _ in range(ANSWER_ATTEMPTS):
+        for entry in (await runs.status(run)).timeline:
+            if entry.request == request:
+                return entry.text
+        await asyncio.sleep(0.25)
+    raise Unavailable(f"the timeline of {run.id} does not show it")

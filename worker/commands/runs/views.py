@@ -1,0 +1,141 @@
+"""Runs as people read them: a row each in the overview, and one run's whole account."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from activities.model.slots import GroupHold
+from activities.model.values import spell_duration, spell_time
+from worker.commands.runs.consequences import remedies
+from worker.commands.runs.readings import Overview, Reading
+from worker.commands.runs.screen import columns, line
+from workflows.runtime.contract import Entry, Status, Step
+
+HEADINGS = ("NODE", "GROUP", "STEP", "PODS", "PATIENCE", "DEADLINE")
+# With less room than this beside the other columns, what a run waits for gets a line of its own.
+NARROWEST_BLOCKER = 60
+_IN_THE_WAY = ("blocked", "failing", "finishing")
+
+
+def overview_lines(overview: Overview, now: float, width: int) -> list[Text]:
+    lines = [line(describe_hold(hold), "yellow") for hold in overview.holds]
+    readings = overview.readings
+    if not readings:
+        return [*lines, line("No runs are in progress.")]
+    states = Counter(filter(None, map(_condition, readings)))
+    counts = "".join(f", {count} {state}" for state, count in states.items())
+    lines += [line(f"{len(readings)} in progress{counts}"), line()]
+    rows = [HEADINGS, *(_cells(reading, now) for reading in readings)]
+    if max(map(len, columns(rows))) > width:
+        rows = [(row[0], *row[2:]) for row in rows]
+    has_room = max(map(len, columns(rows))) + NARROWEST_BLOCKER <= width
+    waits = ["WAITING FOR", *(blocker(reading.status) for reading in readings)]
+    heading, *table = columns([(*row, wait * has_room) for row, wait in zip(rows, waits, strict=True)])
+    lines.append(line(heading, "bold"))
+    for reading, row, wait in zip(readings, table, waits[1:], strict=True):
+        lines.append(line(row, _style(reading)))
+        if not has_room:
+            lines.append(line(f"  {wait}"))
+    if first := next((reading for reading in readings if _condition(reading) == "blocked"), None):
+        lines += _advice(first, ("status", "pods and timeline"))
+    return lines
+
+
+def describe_hold(hold: GroupHold) -> str:
+    scope = f"Group {hold.group} is" if hold.group else "All groups are"
+    how = " automatically" * hold.automatic
+    return f"{scope} held{how} since {spell_time(hold.since)}" + (f": {hold.reason}" if hold.reason else "")
+
+
+def blocker(status: Status) -> str:
+    if status.held:
+        return "`resume`, or AWS's deadline"
+    if stuck := [pod for pod in status.pods if pod.state in _IN_THE_WAY]:
+        first, more = stuck[0], f" (and {len(stuck) - 1} more)" * (len(stuck) > 1)
+        return f"pod {first.name}{more}: {f'budget {first.budget}' if first.budget else first.reason}"
+    return status.summary.partition(" is waiting for ")[2].removesuffix(".") or status.summary
+
+
+def account_lines(reading: Reading, now: float, others: Sequence[str] = ()) -> list[Text]:
+    status, run = reading.status, reading.run
+    facts = [
+        ("Run", f"{run.id}, {run.state}"),
+        ("Instance", status.instance_id),
+        ("Group", status.group),
+        ("Step", reading.step if status.step != Step.DONE else None),
+        ("Result", status.result or None),
+        ("Other runs", ", ".join(others)),
+    ]
+    lines = [line(text) for text in columns([(name, str(fact)) for name, fact in facts if fact])]
+    if status.timeline:
+        lines += [line(), *map(entry_line, status.timeline)]
+    return [*lines, line(), *present_lines(reading, now)]
+
+
+def entry_line(entry: Entry) -> Text:
+    return Text.assemble(line(spell_time(entry.time), "dim"), "  ", line(entry.text))
+
+
+def present_lines(reading: Reading, now: float) -> list[Text]:
+    """What the run waits for now, and what can be done about it."""
+    status = reading.status
+    if not reading.run.is_open and reading.run.state != "completed":
+        return [line(f"The workflow did not finish: Temporal has it as {reading.run.state}.", "bold red")]
+    lines = [line(status.summary, f"bold {_style(reading)}")]
+    if status.step == Step.DONE:
+        return lines
+    pods = [(pod.name, pod.state, pod.reason) for pod in status.pods]
+    lines += map(line, columns(pods, "  "))
+    if unnamed := status.pods_left - len(pods):
+        lines.append(line(f"  and {unnamed} more"))
+    if status.patience_ends:
+        lines.append(line(f"Patience with budgets ends {_when(status.patience_ends, now)}."))
+    if status.deadline:
+        lines.append(line(f"AWS's deadline is {_when(status.deadline, now)}."))
+    return lines + _advice(reading) if _condition(reading) == "blocked" else lines
+
+
+def _advice(reading: Reading, *more: tuple[str, str]) -> list[Text]:
+    rows = [
+        (f"lifecycle-manager {command} {reading.name}", f"# {effect}")
+        for command, effect in (*more, *remedies(reading.status))
+    ]
+    return [
+        line(),
+        line("Remove the cause and the run goes on by itself. Or:"),
+        *map(line, columns(rows, "  ")),
+    ]
+
+
+def _cells(reading: Reading, now: float) -> tuple[str, ...]:
+    status, kind, condition = reading.status, reading.run.kind, _condition(reading)
+    step = f"{kind}/" * (kind != "terminate") + (reading.step or "?")
+    return (
+        reading.name,
+        status.group or "-",
+        f"{step}, {condition}" if condition else step,
+        str(status.pods_left) if status.pods_left else "-",
+        _left(status.patience_ends, now),
+        _left(status.deadline, now),
+    )
+
+
+def _condition(reading: Reading) -> str:
+    if not reading.answered:
+        return "silent"
+    return "held" if reading.status.held else "blocked" if reading.status.blocked else ""
+
+
+def _style(reading: Reading) -> str:
+    return {"blocked": "red", "silent": "red", "held": "yellow"}.get(_condition(reading), "")
+
+
+def _left(moment: float | None, now: float) -> str:
+    if moment is None:
+        return "-"
+    return spell_duration(left - left % 60 if (left := moment - now) >= 3600 else left)
+
+
+def _when(moment: float, now: float) -> str:
+    return f"in {_left(moment, now)}, at {spell_time(moment)}"

@@ -1,0 +1,121 @@
+"""Builds the clients, shared views and activities of one replica from its settings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from activities.aws.balancers import Balancers
+from activities.aws.clients import Aws
+from activities.aws.groups import Groups
+from activities.aws.hooks import Hooks
+from activities.aws.instances import Instances
+from activities.aws.queue import Queue
+from activities.drain.capacity import Capacity
+from activities.forecast.forecaster import Sources
+from activities.hook_sync import HookSyncActivities
+from activities.hooks.identifier import Identifier
+from activities.hooks.ownership import Scope
+from activities.hooks.routes import Routes
+from activities.instance import InstanceActivities
+from activities.kube.api import KubeApi
+from activities.kube.cluster import Cluster
+from activities.kube.cordon import NodeEditor
+from activities.lookup import LookupActivities
+from activities.model.errors import Misconfigured
+from activities.model.gates import check_url
+from activities.model.policy import apply_rules
+from activities.outbound.gate_client import GateClient
+from activities.outbound.kube_events import Events
+from activities.outbound.webhook import Webhook
+from activities.reports import ReportActivities
+from activities.runtime.uptime import Uptime
+from activities.services import Services
+from activities.slots import SlotActivities
+from activities.sweep import SweepActivities
+from activities.termination import TerminationActivities
+from worker.settings import Settings
+from worker.temporal import Temporal
+
+
+def check_secrets(settings: Settings) -> None:
+    """Apart from the other settings, whose errors quote the value."""
+    for gate in settings.all_gates:
+        gate.check_secrets()
+    try:
+        if settings.webhook_url is not None:
+            check_url(settings.webhook_url)
+    except ValueError as error:
+        raise Misconfigured(f"--webhook-url: {error}") from None
+
+
+async def open_cluster(settings: Settings, kind: type[KubeApi] = KubeApi) -> Cluster:
+    policies = (settings, *(apply_rules(settings, [rule]) for rule in settings.groups))
+    return Cluster(await kind.load(settings.local_mode), with_surge=any(p.with_surge for p in policies))
+
+
+def _build_identifier(
+    settings: Settings, queue: Queue, cluster: Cluster, hooks: Hooks, instances: Instances
+) -> Identifier:
+    scope = Scope(
+        cluster_name=settings.cluster_name, hook_names=settings.hook_name, managed_tag=settings.managed_tag
+    )
+    return Identifier(scope, queue, cluster, hooks, instances, settings, settings.groups, settings.gates)
+
+
+def build_uptime(settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, temporal: Temporal) -> Uptime:
+    probes = {
+        "Kubernetes": cluster.probe,
+        "Temporal": temporal.probe,
+        "AWS": lambda: aws.call("sqs", "get_queue_url", QueueName=queue.name),
+    }
+    return Uptime(probes, frozen_after=settings.takeover_time)
+
+
+def build_sources(settings: Settings, aws: Aws, queue: Queue, cluster: Cluster) -> Sources:
+    hooks, instances = Hooks(aws), Instances(aws)
+    return Sources(
+        cluster=cluster,
+        hooks=hooks,
+        identifier=_build_identifier(settings, queue, cluster, hooks, instances),
+        balancers=Balancers(aws, settings.balancer_api_rate),
+        capacity=Capacity(cluster, Groups(aws), instances),
+    )
+
+
+def build_services(
+    settings: Settings, aws: Aws, queue: Queue, cluster: Cluster, temporal: Temporal
+) -> Services:
+    hooks, instances = Hooks(aws), Instances(aws)
+    identifier = _build_identifier(settings, queue, cluster, hooks, instances)
+    return Services(
+        aws=aws,
+        queue=queue,
+        cluster=cluster,
+        editor=NodeEditor(cluster, queue.name),
+        events=Events(cluster.api),
+        hooks=hooks,
+        routes=Routes(aws, queue, hooks, identifier),
+        instances=instances,
+        groups=Groups(aws),
+        balancers=Balancers(aws, settings.balancer_api_rate),
+        identifier=identifier,
+        gatekeeper=GateClient(aws, settings.all_gates),
+        webhook=Webhook(settings.webhook_url, settings.webhook_format, settings.cluster_name),
+        uptime=build_uptime(settings, aws, queue, cluster, temporal),
+        runs=temporal,
+    )
+
+
+def build_activities(
+    services: Services, settings: Settings, sweep: SweepActivities
+) -> list[Callable[..., Any]]:
+    holders = (
+        InstanceActivities(services),
+        TerminationActivities(services),
+        ReportActivities(services),
+        sweep,
+        HookSyncActivities(services.aws, services.queue, settings.groups),
+        SlotActivities(),
+        LookupActivities(services),
+    )
+    members = (getattr(holder, name) for holder in holders for name in vars(type(holder)))
+    return [member for member in members if hasattr(member, "__temporal_activity_definition")]

@@ -1,0 +1,168 @@
+"""What a queue message means. Pure: anything at all goes in, and notices or `Unreadable` come out."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from activities.model.events import Cause, Hook, InstanceEvent
+from activities.model.hooks import LAUNCHING, TERMINATING
+from activities.model.values import Value, parse_instant
+
+# Far above any real hook or event, and checked before any parsing.
+LARGEST_MESSAGE = 256 * 1024
+SPOT_WARNING = 120
+CLOCK_SKEW = 60
+_DOWN = ("stopping", "stopped", "shutting-down", "terminated")
+
+Json = dict[str, Any]
+
+
+class Unreadable(Exception):
+    pass
+
+
+class Reading(Value):
+    notices: tuple[InstanceEvent, ...] = ()
+    # EventBridge carries everyone's hooks. A hook's own notification comes only if it is routed to us.
+    broadcast: bool = False
+
+
+def read_message(body: str, received: float) -> Reading:
+    if len(body) > LARGEST_MESSAGE:
+        raise Unreadable(f"longer than {LARGEST_MESSAGE} characters")
+    message = _object(body)
+    if message.get("Type") == "Notification":
+        message = _object(message.get("Message"))
+    try:
+        if "detail-type" in message:
+            return Reading(notices=_event(message, received), broadcast=True)
+        if "LifecycleTransition" in message:
+            return Reading(notices=_hook(message, _time(message.get("Time"), received)))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Unreadable(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    if "Event" in message:  # The test notification, and the reports of what a group has done.
+        return Reading()
+    raise Unreadable("neither a lifecycle hook's message nor an EventBridge event")
+
+
+def _object(text: object) -> Json:
+    try:
+        value = from_json(text.encode(errors="replace")) if isinstance(text, str) else None
+    except ValueError as error:
+        raise Unreadable(f"not JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise Unreadable("not a JSON object")
+    return value
+
+
+def _event(event: Json, received: float) -> tuple[InstanceEvent, ...]:
+    detail, time = event.get("detail"), _time(event.get("time"), received)
+    if not isinstance(detail, dict):
+        raise Unreadable("the event has no detail")
+    match event.get("source"), event["detail-type"]:
+        case "aws.autoscaling", "EC2 Instance-terminate Lifecycle Action":
+            return _hook({"LifecycleTransition": TERMINATING} | detail, time)
+        case "aws.autoscaling", "EC2 Instance-launch Lifecycle Action":
+            return _hook({"LifecycleTransition": LAUNCHING} | detail, time)
+        case "aws.ec2", "EC2 Spot Instance Interruption Warning":
+            return (_about(detail, Cause.SPOT, time, time + SPOT_WARNING),)
+        case "aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning":
+            reclaim = _instant(detail.get("instance-termination-time")) or time + SPOT_WARNING
+            return (_about(detail, Cause.RESERVATION, time, reclaim),)
+        case "aws.ec2", "EC2 Instance Rebalance Recommendation":
+            return (_about(detail, Cause.REBALANCE, time),)
+        case "aws.ec2", "EC2 Instance State-change Notification" if detail.get("state") in _DOWN:
+            return (_about(detail, Cause.DOWN, time),)
+        case "aws.health", "AWS Health Event":
+            return _maintenance(detail, event.get("resources"), time)
+    return ()
+
+
+def _hook(fields: Json, time: float) -> tuple[InstanceEvent, ...]:
+    if fields["LifecycleTransition"] not in (LAUNCHING, TERMINATING):
+        raise Unreadable("an unknown LifecycleTransition")
+    hook = {
+        "group": fields.get("AutoScalingGroupName"),
+        "name": fields.get("LifecycleHookName"),
+        "token": fields.get("LifecycleActionToken") or None,
+        "metadata": fields.get("NotificationMetadata"),
+    }
+    notice = {
+        "cause": Cause.HOOK if fields["LifecycleTransition"] == TERMINATING else Cause.LAUNCH,
+        "instance_id": fields.get("EC2InstanceId"),
+        "time": time,
+        "hook": Hook.model_validate(hook),
+        "may_return": fields.get("Destination") == "WarmPool",
+    }
+    return (InstanceEvent.model_validate(notice),)
+
+
+def _about(detail: Json, cause: Cause, time: float, deadline: float | None = None) -> InstanceEvent:
+    return InstanceEvent.model_validate(
+        {
+            "cause": cause,
+            "instance_id": detail.get("instance-id"),
+            "time": time,
+            "deadline": deadline,
+            "may_return": detail.get("instance-action") in ("stop", "hibernate"),
+        }
+    )
+
+
+def _maintenance(detail: Json, resources: object, time: float) -> tuple[InstanceEvent, ...]:
+    if detail.get("service") != "EC2" or detail.get("eventTypeCategory") != "scheduledChange":
+        return ()
+    entities = [item for item in _as_list(detail.get("affectedEntities")) if isinstance(item, dict)]
+    over = {_instance_in(item.get("entityValue")): item.get("status") == "RESOLVED" for item in entities}
+    over = dict.fromkeys(map(_instance_in, _as_list(resources)), False) | over
+    shared = {
+        "time": time,
+        "deadline": _instant(detail.get("startTime")) or time,
+        "event": detail.get("eventArn"),
+    }
+    closed = detail.get("statusCode") == "closed"
+    return tuple(
+        InstanceEvent.model_validate(
+            {
+                "cause": Cause.MAINTENANCE_OVER if closed or resolved else Cause.MAINTENANCE,
+                "instance_id": name,
+                **shared,
+            }
+        )
+        for name, resolved in over.items()
+        if name
+    )
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _instance_in(id_or_arn: object) -> str | None:
+    found = (
+        re.fullmatch(r"(?:arn:[^/]*:instance/)?(i-[0-9a-f]{8,32})", id_or_arn)
+        if isinstance(id_or_arn, str)
+        else None
+    )
+    return found[1] if found else None
+
+
+def _instant(value: object) -> float | None:
+    """ISO 8601, or the mail format of Health events."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime) if isinstance(value, str) else ():
+        with suppress(ValueError, OverflowError, IndexError):
+            instant = parse_instant(parse(value))  # type: ignore[arg-type]
+            return instant if isinstance(instant, float) and 0 < instant < 2**34 else None
+    return None
+
+
+def _time(value: object, received: float) -> float:
+    """A bad time is no reason to lose a hook. One that is a little ahead is kept: the clocks may differ."""
+    instant = _instant(value)
+    return instant if instant and instant <= received + CLOCK_SKEW else received

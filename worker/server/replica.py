@@ -1,0 +1,85 @@
+"""What a real replica and a trial's have in common: the health server and the Temporal workers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from temporalio.client import Client
+
+from activities.aws.clients import Aws
+from activities.aws.queue import Queue, find_queue
+from activities.kube.cluster import Cluster
+from activities.model.errors import Unavailable
+from activities.runtime.uptime import Uptime
+from worker.server.health import Health
+from worker.server.namespace import enter_namespace
+from worker.server.runner import Runner, make_runtime
+from worker.settings import Settings
+from worker.temporal import Connector, Temporal
+
+log = structlog.get_logger()
+
+# With Temporal away there is no one to hand over to, and its timeouts will do it later.
+HANDOVER_TIMEOUT = 5.0
+
+
+class Replica:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._connector = Connector(settings)
+        self._health = Health()
+        self._runner: Runner | None = None
+        self._working: asyncio.Task[None] | None = None
+
+    @property
+    def has_worked(self) -> bool:
+        return self._runner is not None
+
+    async def open(self, aws: Aws) -> Queue:
+        """Start answering probes, and wait for the queue."""
+        await self._health.listen(self._settings.listen)
+        said = ""
+        while True:
+            try:
+                return await find_queue(aws, self._settings.queue_name)
+            except Unavailable as error:
+                if str(error) != said:
+                    log.warning("waiting for AWS", cause=(said := str(error)))
+                await asyncio.sleep(1)
+
+    async def work(
+        self,
+        temporal: Temporal,
+        uptime: Uptime,
+        workflows: Sequence[type],
+        activities: Sequence[Callable[..., Any]],
+        check: Callable[[Client], Awaitable[None]],
+    ) -> None:
+        runtime = make_runtime(self._health.address_for_sdk_metrics())
+        client = await enter_namespace(self._connector, runtime, check)
+        self._runner = Runner(
+            client, temporal.names.task_queue, activities, uptime, self._settings.takeover_time, workflows
+        )
+        # Cancelling it would abandon its activities. `hand_over` ends it in good order.
+        self._working = asyncio.create_task(self._runner.run())
+        temporal.use(client)
+        await asyncio.shield(self._working)
+
+    async def announce(self, aws: Aws, cluster: Cluster, temporal: Temporal, uptime: Uptime) -> None:
+        def problem() -> str | None:
+            if not cluster.nodes.loaded:
+                return f"the Nodes have not been listed yet: {cluster.nodes.problem or 'in progress'}"
+            is_working = self._runner and self._runner.running and temporal.prepared
+            return None if is_working else "the Temporal worker has not started yet"
+
+        await aws.prepare("autoscaling", "ec2", *(["elb", "elbv2"] if self._settings.with_deregister else []))
+        await self._health.become_ready(uptime, problem)
+        log.info("ready", task_queue=temporal.names.task_queue)
+        await asyncio.Future()
+
+    async def hand_over(self) -> None:
+        if self._runner:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._runner.shutdown(), HANDOVER_TIMEOUT)

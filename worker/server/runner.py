@@ -1,0 +1,116 @@
+"""The Temporal workers of one replica, tuned so that another replica takes over within seconds."""
+
+import asyncio
+import gc
+import logging
+import pkgutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.runtime import (
+    LogForwardingConfig,
+    LoggingConfig,
+    PrometheusConfig,
+    Runtime,
+    TelemetryConfig,
+    TelemetryFilter,
+)
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+import workflows as package
+from activities.model.values import Value
+from activities.runtime.execution import HEARTBEATS_PER_TIMEOUT, ActivityInterceptor
+from activities.runtime.uptime import Uptime
+from worker.logs import CORE_LOGGER
+from worker.server.replays import GuardedRunner
+from workflows.drain_slots import DrainSlots
+from workflows.jobs import ClusterGauges, HookSync, Lookup, Restore, Sweep
+from workflows.launch import Launch
+from workflows.maintenance import Maintenance
+from workflows.runtime.names import waits_queue
+from workflows.termination import Termination
+
+WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, HookSync, Restore, Lookup, ClusterGauges)
+# Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
+MOST_ACTIVITIES = 2000
+# A task's timeout runs from when it is taken. Taking more would only make them late, and each late one is replayed.
+MOST_WORKFLOW_TASKS = 12
+# Each open poll of a frozen worker swallows a task for one takeover time, so there are few.
+POLLS = 2
+# A call that is under way gets this long to finish on SIGTERM. A wait is handed over at once.
+SHUTDOWN_GRACE = timedelta(seconds=1)
+
+
+def make_runtime(metrics_address: str) -> Runtime:
+    logs = LoggingConfig(
+        filter=TelemetryFilter(core_level="WARN", other_level="ERROR"),
+        forwarding=LogForwardingConfig(logger=logging.getLogger(CORE_LOGGER)),
+    )
+    metrics = PrometheusConfig(
+        metrics_address, counters_total_suffix=True, unit_suffix=True, durations_as_seconds=True
+    )
+    return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
+
+
+def sandbox(*, reload_all: bool = False) -> SandboxedWorkflowRunner:
+    """Each run gets its own, restricted copy of the module that defines its workflow.
+
+    The modules that those are built from keep no state, and reloading them was a quarter of a worker's time in a
+    burst. The replay tests reload them too, which subjects them to the same restrictions.
+    """
+    shared = {"activities", "workflows.runtime.contract", "workflows.runtime.names"}
+    if not reload_all:
+        parts = {module.name for module in pkgutil.iter_modules(package.__path__, "workflows.")}
+        shared |= parts - {each.__module__ for each in WORKFLOWS}
+    return GuardedRunner(SandboxRestrictions.default.with_passthrough_modules(*shared))
+
+
+class Runner:
+    def __init__(
+        self,
+        client: Client,
+        task_queue: str,
+        activities: Sequence[Callable[..., Any]],
+        uptime: Uptime,
+        takeover_time: float,
+        workflows: Sequence[type] = WORKFLOWS,
+    ) -> None:
+        Value.build_all()
+        shared: dict[str, Any] = {
+            "activities": activities,
+            "interceptors": [ActivityInterceptor(uptime)],
+            "max_concurrent_activities": MOST_ACTIVITIES,
+            "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(POLLS),
+            "max_heartbeat_throttle_interval": timedelta(seconds=takeover_time / HEARTBEATS_PER_TIMEOUT),
+        }
+        self._workers = (
+            Worker(
+                client,
+                task_queue=task_queue,
+                workflows=workflows,
+                workflow_runner=sandbox(),
+                workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2 * POLLS),
+                nonsticky_to_sticky_poll_ratio=0.5,
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=takeover_time),
+                max_concurrent_workflow_tasks=MOST_WORKFLOW_TASKS,
+                workflow_task_executor=ThreadPoolExecutor(MOST_WORKFLOW_TASKS, "workflow"),
+                graceful_shutdown_timeout=SHUTDOWN_GRACE,
+                **shared,
+            ),
+            Worker(client, task_queue=waits_queue(task_queue), **shared),
+        )
+
+    @property
+    def running(self) -> bool:
+        return all(worker.is_running for worker in self._workers)
+
+    async def run(self) -> None:
+        gc.freeze()  # The clients and models would otherwise be walked in every full collection.
+        await asyncio.gather(*(worker.run() for worker in self._workers))
+
+    async def shutdown(self) -> None:
+        await asyncio.gather(*(worker.shutdown() for worker in self._workers))

@@ -1,0 +1,88 @@
+"""One replica: builds its parts, runs them together, and hands its work over on SIGTERM."""
+
+import asyncio
+import os
+import signal
+import sys
+
+import structlog
+
+from activities.model.errors import Misconfigured
+from activities.runtime.tasks import first_of
+from activities.sweep import SweepActivities
+from worker.connections import names_for, open_aws
+from worker.logs import configure_logging
+from worker.server.adoption import adopt_legacy_work
+from worker.server.assembly import build_activities, build_services, check_secrets, open_cluster
+from worker.server.dry_run import serve_dry_run
+from worker.server.intake import Intake
+from worker.server.lifeline import Lifeline
+from worker.server.lookout import look_out
+from worker.server.namespace import check_sharing, keep_up
+from worker.server.replica import Replica
+from worker.server.runner import WORKFLOWS
+from worker.server.triage import Dispatcher, Triage
+from worker.settings import Settings
+from worker.temporal import Temporal
+from workflows.runtime.contract import HOOK_SYNC, SWEEP
+
+log = structlog.get_logger()
+
+
+def serve(settings: Settings) -> None:
+    configure_logging(settings.log_level, settings.log_format)
+    asyncio.run(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    check_secrets(settings)
+    replica, run = Replica(settings), serve_dry_run if settings.dry_run else _run
+    code = 0
+    try:
+        await first_of(run(settings, replica), stop.wait())
+        log.info("stopping")
+    except Exception as error:
+        if not replica.has_worked:
+            raise
+        # Unwinding past running Temporal workers would hang, and leave a replica that does nothing.
+        is_expected = isinstance(error, Misconfigured)
+        log.error("stopping", cause=str(error), exc_info=not is_expected)
+        code = 2 if is_expected else 1
+    await replica.hand_over()
+    sys.stderr.flush()
+    os._exit(code)  # A thread may be in a long poll, which nothing can interrupt.
+
+
+async def _run(settings: Settings, replica: Replica) -> None:
+    aws = open_aws(settings)
+    cluster = await open_cluster(settings)
+    try:
+        queue = await replica.open(aws)
+        temporal = Temporal(names_for(queue, settings), settings.takeover_time)
+        services = build_services(settings, aws, queue, cluster, temporal)
+        lifeline = Lifeline(temporal, services, queue.name)
+        sweep = SweepActivities(services, lifeline)
+        triage = Triage(cluster, services.identifier, Dispatcher(services, temporal, lifeline))
+        await first_of(
+            replica.work(
+                temporal,
+                services.uptime,
+                WORKFLOWS,
+                build_activities(services, settings, sweep),
+                check=lambda client: check_sharing(client, temporal.names),
+            ),
+            keep_up(temporal, {SWEEP: settings.sweep_interval, HOOK_SYNC: settings.hook_sync_interval}),
+            replica.announce(aws, cluster, temporal, services.uptime),
+            Intake(aws, queue, triage, settings.polling_interval).run(),
+            lifeline.run(),
+            look_out(temporal, sweep, settings.sweep_interval),
+            adopt_legacy_work(cluster, queue.name, lifeline),
+            cluster.run(),
+            services.uptime.run(),
+        )
+    except Exception:
+        await cluster.api.close()
+        raise

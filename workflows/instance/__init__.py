@@ -1,0 +1,1 @@
+"""Carries out one instance's run: its steps, heartbeats, slot and status."""

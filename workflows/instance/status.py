@@ -1,0 +1,91 @@
+"""A run's status in plain words, and as the Markdown that the Temporal UI shows."""
+
+from activities.model.values import plain, spell_time
+from workflows.instance.timeline import Timeline
+from workflows.runtime.contract import Result, Status, Step
+
+RECENT_ENTRIES = 6
+
+_WAITS_FOR = {
+    Step.FIND_NODE: "the instance's Node to be found",
+    Step.CORDON: "the cordon to be confirmed",
+    Step.CAPACITY: "its group's replacement nodes",
+    Step.BEFORE_DRAIN: "its gates",
+    Step.AFTER_DRAIN: "its gates",
+    Step.BEFORE_READY: "its gates",
+    Step.AFTER_READY: "its gates",
+    Step.READY: "its Node to be Ready",
+    Step.STAND_BY: "a termination to follow the rebalance recommendation",
+    Step.WINDOW: "the time to replace it before its maintenance",
+    Step.REPLACE: "its group to replace it",
+    Step.RESTORE: "our changes to be undone",
+    Step.SLOT: "a drain slot",
+    Step.DEREGISTER: "the search for its load balancers",
+    Step.DRAIN: "its pods to leave",
+    Step.VOLUMES: "its volumes to detach",
+    Step.BALANCERS: "its load balancers to drain",
+    Step.COMPLETE: "AWS to accept the completion",
+    Step.DELETE_NODE: "the instance to shut down",
+}
+_ENDINGS = {
+    Result.DRAINED: "was drained",
+    Result.FORCED: "was drained, with some pods deleted against their budgets",
+    Result.SKIPPED: "was released with a step skipped",
+    Result.ABORTED: "was aborted by an operator",
+    Result.TIMED_OUT: "ran out of time",
+    Result.NO_NODE: "had no running Node to drain",
+    Result.NOT_OURS: "is not ours, and was left alone",
+    Result.GONE: "had nothing left to wait for",
+    Result.GATE_FAILED: "was abandoned because a gate failed",
+    Result.LAUNCHED: "was launched",
+    Result.UNVERIFIED: "was let into service unchecked, because the cluster could not be seen in time",
+    Result.REPLACED: "is being replaced before its maintenance",
+}
+
+
+def _subject(journal: Timeline) -> str:
+    return f"Node {journal.node}" if journal.node else f"Instance {journal.instance_id}"
+
+
+def describe_result(journal: Timeline, result: Result) -> str:
+    return f"{_subject(journal)} {_ENDINGS[result]}."
+
+
+def summarize(journal: Timeline, *, held: bool) -> str:
+    if journal.step == Step.DONE and journal.result:
+        return describe_result(journal, journal.result)
+    if held:
+        return f"{_subject(journal)} is on hold at step {journal.step}, until it is resumed or AWS's deadline is near."
+    awaited = journal.progress.waiting_for or _WAITS_FOR[journal.step]
+    return f"{_subject(journal)} is waiting for {awaited}{'; ' if journal.trouble else ''}{journal.trouble}."
+
+
+def as_markdown(status: Status) -> str:
+    lines = [f"**{escape(status.summary)}**", ""]
+    lines.append(f"- Step: {status.step}")
+    lines.append(f"- Instance: {escape(status.instance_id)} in group {escape(status.group or 'unknown')}")
+    if status.patience_ends:
+        lines.append(f"- Patience with budgets ends: {spell_time(status.patience_ends)}")
+    if status.deadline:
+        lines.append(f"- AWS's deadline: {spell_time(status.deadline)}")
+    if status.pods:
+        lines += ["", "**Pods**", ""]
+        lines += [
+            f"- {escape(pod.name)} is {pod.state}{': ' if pod.reason else ''}{escape(pod.reason)}"
+            for pod in status.pods
+        ]
+        if unnamed := status.pods_left - len(status.pods):
+            lines.append(f"- and {unnamed} more")
+    lines += ["", "**Latest events**", ""]
+    lines += [f"- {spell_time(item.time)}: {escape(item.text)}" for item in status.timeline[-RECENT_ENTRIES:]]
+    if status.step != Step.DONE:
+        lines += ["", "Signals: `hold`, `resume`, `extend`, `force`, `skip`, `abort`."]
+    return "\n".join(lines)
+
+
+# Escaping a colon, a dot or an at sign keeps an address from becoming a link.
+_ESCAPES = str.maketrans({char: f"\\{char}" for char in "\\`*_[]<>|~&!#:.@"})
+
+
+def escape(outside: str) -> str:
+    return plain(outside, 600).translate(_ESCAPES)

@@ -1,0 +1,119 @@
+"""Runs a long, clocked activity for as long as its terms hold, and starts it again when they change."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from temporalio import workflow
+
+from activities.model.progress import Checkpoint, Waited
+from activities.model.requests import Timed
+from workflows.instance.clocks import Clocks
+from workflows.instance.control import Control, Ended
+from workflows.instance.slot import Slot
+from workflows.instance.timeline import Timeline
+from workflows.runtime.calls import Activity, Calls, cancel_and_wait
+from workflows.runtime.contract import Result, Step
+
+T = TypeVar("T", bound=Timed)
+W = TypeVar("W", bound=Waited)
+
+STEPS_IN_A_SLOT = (Step.DEREGISTER, Step.DRAIN)
+OFTEN_INSTANT = (Step.DEREGISTER,)
+
+
+class Waits:
+    def __init__(self, calls: Calls, control: Control, clocks: Clocks, slot: Slot, journal: Timeline) -> None:
+        self._calls = calls
+        self._control = control
+        self._clocks = clocks
+        self._slot = slot
+        self._journal = journal
+        self._turn = 0
+        self._listening = False
+
+    async def run(
+        self, step: Step, method: Activity[T, W], work: T, *, yields_to_ceiling: bool = False
+    ) -> W | None:
+        """None if the step was skipped, or gave way because the ceiling is near."""
+
+        def give_way() -> bool:
+            return yields_to_ceiling and self._clocks.near_ceiling
+
+        self._clocks.spent = self._clocks.spent.model_copy(update={"step": 0})
+        while not give_way() and await self._may_start(step) and not give_way():
+            if waited := await self._attempt(step, method, work, give_way):
+                return waited
+        return None
+
+    def hear(self, checkpoint: Checkpoint) -> None:
+        if self._listening and checkpoint.turn == self._turn:  # Not a late one from an earlier activity.
+            self._clocks.record(checkpoint.spent, checkpoint.time)
+            self._journal.show(checkpoint.progress)
+
+    async def get_slot(self, step: Step) -> bool:
+        """False if the step that needs the slot is skipped meanwhile."""
+        control, slot = self._control, self._slot
+        while await self._unpaused(step):
+            if self._clocks.near_ceiling or not control.allows(Step.SLOT):
+                slot.seize()
+            if slot.granted:
+                return True
+            slot.request()
+            self._journal.enter(Step.SLOT)
+            slot.explain()
+            await workflow.wait_condition(
+                lambda: (
+                    slot.granted
+                    or slot.is_outdated
+                    or control.held
+                    or self._clocks.near_ceiling
+                    or control.interrupts(Step.SLOT)
+                    or control.interrupts(step)
+                )
+            )
+        return False
+
+    async def _may_start(self, step: Step) -> bool:
+        if not self._control.allows(step):
+            return False
+        self._journal.enter(step)
+        return await (self.get_slot(step) if step in STEPS_IN_A_SLOT else self._unpaused(step))
+
+    async def _unpaused(self, step: Step) -> bool:
+        if self._control.paused:
+            self._slot.free()
+            return await self._control.until(step, lambda: not self._control.paused)
+        return self._control.allows(step)
+
+    async def _attempt(
+        self, step: Step, method: Activity[T, W], work: T, give_way: Callable[[], bool]
+    ) -> W | None:
+        control, clocks = self._control, self._clocks
+        limits = clocks.limits(held=control.held)
+
+        def outdated() -> bool:
+            return control.paused or clocks.limits(held=control.held) != limits
+
+        self._journal.enter(step)
+        self._turn, self._listening = self._turn + 1, True
+        work = work.model_copy(update={"limits": limits, "spent": clocks.spent, "turn": self._turn})
+        waited = await self._calls.try_here(method, work) if step in OFTEN_INSTANT else None
+        if waited is None or waited.end == "interrupted":
+            handle = self._calls.start(method, work, self._journal.node, long=True)
+            await workflow.wait_condition(
+                lambda: handle.done() or outdated() or give_way() or control.interrupts(step)
+            )
+            waited = await cancel_and_wait(handle)
+        self._listening = False
+        if waited:
+            clocks.record(waited.spent, workflow.time())
+        self._stop_the_clock()
+        if waited is None:
+            return None
+        self._journal.note_once(waited.notes)
+        if waited.end == "timed out" and not outdated():  # An extension may have come just in time.
+            raise Ended(Result.TIMED_OUT)
+        return waited if waited.end in ("done", "failed") else None
+
+    def _stop_the_clock(self) -> None:
+        self._journal.show(self._journal.progress.model_copy(update={"patience_runs": False}))

@@ -1,0 +1,77 @@
+"""Workflows that exist to run one activity on some worker."""
+
+from temporalio import workflow
+
+from activities.hook_sync import HookSyncActivities
+from activities.instance import InstanceActivities
+from activities.lookup import LookupActivities, LookupResult, Question
+from activities.model.requests import InstanceRef
+from activities.reports import GaugesRequest, ReportActivities
+from activities.sweep import SweepActivities
+from workflows.runtime.calls import Calls
+from workflows.runtime.contract import (
+    CLUSTER_GAUGES,
+    HOOK_SYNC,
+    LOOKUP,
+    RESTORE,
+    SWEEP,
+    TERMINATION,
+    JobRequest,
+    RunRequest,
+)
+from workflows.runtime.names import slots_id
+
+# Gauges can wait longer for a dead worker than a drain can, and Temporal Cloud bills each heartbeat.
+GAUGES_TAKEOVER = 15.0
+
+
+@workflow.defn(name=SWEEP)
+class Sweep:
+    """One run of the Schedule that finds instances whose message never came. Returns those that it found."""
+
+    @workflow.run
+    async def run(self, request: JobRequest) -> list[str]:
+        return await Calls(request.takeover_time).start(SweepActivities.sweep, None, long=True)
+
+
+@workflow.defn(name=HOOK_SYNC)
+class HookSync:
+    """One run of the Schedule that keeps hooks as they are declared. Returns what it changed, and could not."""
+
+    @workflow.run
+    async def run(self, request: JobRequest) -> list[str]:
+        return await Calls(request.takeover_time).start(HookSyncActivities.sync_hooks, None, long=True)
+
+
+@workflow.defn(name=RESTORE)
+class Restore:
+    """Undoes a manual drain, and says what it did."""
+
+    @workflow.run
+    async def run(self, request: RunRequest) -> str:
+        subject = InstanceRef(instance_id=request.instance_id)
+        return await Calls(request.takeover_time).start(InstanceActivities.restore, subject)
+
+
+@workflow.defn(name=CLUSTER_GAUGES)
+class ClusterGauges:
+    """Keeps the cluster-wide gauges on exactly one replica. Its activity is retried for ever and never ends."""
+
+    @workflow.run
+    async def run(self, request: JobRequest) -> None:
+        queue = workflow.info().task_queue
+        census = GaugesRequest(workflow_type=TERMINATION, slots_id=slots_id(queue), task_queue=queue)
+        await Calls(max(request.takeover_time, GAUGES_TAKEOVER)).start(
+            ReportActivities.census, census, long=True
+        )
+
+
+# Whoever asks is waiting at a terminal, and bounds the run with an execution timeout.
+LOOKUP_TAKEOVER = 3.0
+
+
+@workflow.defn(name=LOOKUP)
+class Lookup:
+    @workflow.run
+    async def run(self, question: Question) -> LookupResult:
+        return await Calls(LOOKUP_TAKEOVER).start(LookupActivities.look_up, question)

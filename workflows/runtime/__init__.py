@@ -1,0 +1,1 @@
+"""What every workflow needs: names, the public contract, activity calls, signals and cancellation."""

@@ -1,0 +1,145 @@
+"""What the outside sees of a run: its input, its signals' names, its status and its result."""
+
+from enum import StrEnum
+
+from activities.model.events import InstanceEvent
+from activities.model.progress import PodWait
+from activities.model.values import Instant, Value
+
+TERMINATION = "Terminate"
+LAUNCH = "Launch"
+MAINTENANCE = "Maintenance"
+RESTORE = "Restore"
+LOOKUP = "Lookup"
+SLOTS = "DrainSlots"
+CLUSTER_GAUGES = "Census"
+SWEEP = "Sweep"
+HOOK_SYNC = "HookSync"
+STATUS_QUERY = "status"
+NOTICE_SIGNAL = "notice"
+DECLINED_MEMO = "declined"  # The windows for which an operator cancelled a maintenance timer.
+
+
+class SignalName(StrEnum):
+    """The operator's signals."""
+
+    ABORT = "abort"
+    SKIP = "skip"
+    HOLD = "hold"
+    RESUME = "resume"
+    EXTEND = "extend"
+    FORCE = "force"
+
+
+class Step(StrEnum):
+    FIND_NODE = "find-node"
+    CORDON = "cordon"
+    CAPACITY = "capacity"
+    SLOT = "slot"
+    BEFORE_DRAIN = "before-drain"
+    DEREGISTER = "deregister"
+    DRAIN = "drain"
+    VOLUMES = "volumes"
+    BALANCERS = "balancers"
+    AFTER_DRAIN = "after-drain"
+    STAND_BY = "stand-by"
+    BEFORE_READY = "before-ready"
+    READY = "ready"
+    AFTER_READY = "after-ready"
+    WINDOW = "window"
+    REPLACE = "replace"
+    COMPLETE = "complete"
+    RESTORE = "restore"
+    DELETE_NODE = "delete-node"
+    DONE = "done"
+
+
+class Result(StrEnum):
+    DRAINED = "drained"
+    FORCED = "forced"
+    SKIPPED = "skipped"
+    ABORTED = "aborted"
+    TIMED_OUT = "timed out"
+    NO_NODE = "no node"
+    NOT_OURS = "not ours"
+    GONE = "gone"
+    GATE_FAILED = "gate failed"
+    LAUNCHED = "launched"
+    UNVERIFIED = "unverified"  # A launch whose Node we could not look for before its ceiling.
+    REPLACED = "replaced"
+
+
+ABANDONS = (Result.ABORTED, Result.TIMED_OUT, Result.GATE_FAILED)
+UNTOUCHED = (Result.NOT_OURS, Result.GONE)
+
+
+class SearchKey(StrEnum):
+    """Keyword search attributes."""
+
+    CLUSTER = "LifecycleCluster"
+    GROUP = "LifecycleGroup"
+    NODE = "LifecycleNode"
+    STEP = "LifecycleStep"
+    RESULT = "LifecycleResult"
+
+
+class RunRequest(Value):
+    instance_id: str
+    takeover_time: float = 3
+
+
+class JobRequest(Value):
+    takeover_time: float = 3
+
+
+class Entry(Value):
+    time: Instant
+    text: str
+    request: str | None = None  # The `id` in a signal's payload, by which its sender finds the answer.
+
+
+class NoticeStatus(Value):
+    key: str
+    title: str
+    state: str  # "new", "open" or "closed"
+    last_heartbeat: Instant | None = None
+
+
+class Report(Value):
+    result: Result
+    instance_id: str
+    node: str | None = None
+    forced_pods: tuple[str, ...] = ()
+
+
+class EventStatuses(Value):
+    """The part of the status that workers read, and that must therefore be the same in every release."""
+
+    notices: tuple[NoticeStatus, ...] = ()
+
+    def about(self, notice: InstanceEvent) -> NoticeStatus | None:
+        """The sweep knows a hook by its name alone."""
+        by_name = notice.hook is not None and notice.hook.token is None
+        same = (
+            n for n in reversed(self.notices) if n.key == notice.key or (by_name and n.title == notice.title)
+        )
+        return next(same, None)
+
+
+class Status(EventStatuses):
+    instance_id: str
+    group: str | None = None
+    node: str | None = None
+    started: Instant
+    step: Step
+    summary: str
+    held: bool = False
+    blocked: bool = False
+    pods: tuple[PodWait, ...] = ()
+    pods_left: int = 0
+    behind: tuple[str, ...] = ()
+    patience_left: float | None = None
+    patience_ends: Instant | None = None  # Only while it runs, and later than this if an outage stops it.
+    deadline: Instant | None = None  # AWS's ceiling, or the start of a maintenance window.
+    result: Result | None = None
+    timeline: tuple[Entry, ...] = ()
