@@ -11,7 +11,7 @@ from activities.model.progress import Progress
 from activities.model.requests import InstanceRef
 from activities.model.values import plain, spell_time
 from activities.runtime.execution import TROUBLE_SIGNAL
-from workflows.instance.status import as_markdown, summarize
+from workflows.instance.status import as_markdown, summarize, waiting_for
 from workflows.instance.timeline import Timeline
 from workflows.runtime.calls import Calls, wait_at_most
 from workflows.runtime.cancellation import outlives_cancellation
@@ -85,6 +85,7 @@ class Maintenance:
             started=workflow.info().workflow_start_time.timestamp(),
             step=journal.step,
             summary=summarize(journal, held=self._held),
+            waiting_for=waiting_for(journal),
             held=self._held,
             deadline=self._window(),
             result=journal.result,

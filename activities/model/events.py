@@ -54,6 +54,11 @@ class InstanceEvent(Value):
         return f"{self.event}@{round(self.deadline or self.time)}"
 
     @property
+    def health_key(self) -> str:
+        """Names a Health event across its updates. Old events have no ARN, so their window stands in for it."""
+        return self.event or self.window
+
+    @property
     def title(self) -> str:
         if self.cause == Cause.MANUAL:
             return "manual drain"

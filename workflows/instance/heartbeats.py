@@ -35,7 +35,13 @@ class Received:
     @property
     def status(self) -> NoticeStatus:
         key, title = self.notice.key, self.notice.title
-        return NoticeStatus(key=key, title=title, state=self.state, last_heartbeat=self.last_heartbeat)
+        return NoticeStatus(
+            key=key,
+            title=title,
+            state=self.state,
+            last_heartbeat=self.last_heartbeat,
+            cause=self.notice.cause,
+        )
 
     def is_same_hook(self, other: InstanceEvent) -> bool:
         return bool(self.notice.hook and other.hook and self.notice.hook.name == other.hook.name)

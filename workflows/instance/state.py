@@ -19,7 +19,7 @@ from workflows.instance.control import Control
 from workflows.instance.heartbeats import Notices
 from workflows.instance.notifier import Notifier
 from workflows.instance.slot import Slot
-from workflows.instance.status import as_markdown, summarize
+from workflows.instance.status import as_markdown, summarize, waiting_for
 from workflows.instance.timeline import Timeline
 from workflows.instance.waits import Waits
 from workflows.runtime.calls import Calls, in_background
@@ -39,6 +39,7 @@ class RunState:
         self.publicity = Notifier(kind, self.calls, self.journal)
         self.gates: list[GateStep] = []  # Those still to be called.
         self.has_lost_a_node = False
+        self.replace_refusal: str | None = None
         self._duties: list[asyncio.Task[None]] = []
 
     def adopt(self, identity: Identity) -> None:
@@ -95,6 +96,8 @@ class RunState:
             started=workflow.info().workflow_start_time.timestamp(),
             step=journal.step,
             summary=summarize(journal, held=self.control.held),
+            waiting_for=waiting_for(journal),
+            replace_refusal=self.replace_refusal,
             held=self.control.held and not finished,
             blocked=progress.blocked,
             pods=progress.pods,

@@ -56,8 +56,12 @@ def summarize(journal: Timeline, *, held: bool) -> str:
         return describe_result(journal, journal.result)
     if held:
         return f"{_subject(journal)} is on hold at step {journal.step}, until it is resumed or AWS's deadline is near."
-    awaited = journal.progress.waiting_for or _WAITS_FOR[journal.step]
-    return f"{_subject(journal)} is waiting for {awaited}{'; ' if journal.trouble else ''}{journal.trouble}."
+    return f"{_subject(journal)} is waiting for {waiting_for(journal)}."
+
+
+def waiting_for(journal: Timeline) -> str:
+    awaited = journal.progress.waiting_for or _WAITS_FOR.get(journal.step, "")
+    return f"{awaited}; {journal.trouble}" if journal.trouble else awaited
 
 
 def as_markdown(status: Status) -> str:

@@ -176,6 +176,7 @@ class Steps(Pass):
         run.journal.note(
             f"the instance is not replaced: {refusal}" if refusal else "the group is replacing the instance"
         )
+        run.replace_refusal = refusal
         return refusal is None
 
     async def _delete_node(self, node: NodeRef, *, keep: bool) -> None:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from activities.model.events import InstanceEvent
+from activities.model.events import Cause, InstanceEvent
 from activities.model.progress import PodWait
 from activities.model.values import Instant, Value
 
@@ -18,6 +18,7 @@ HOOK_SYNC = "HookSync"
 STATUS_QUERY = "status"
 NOTICE_SIGNAL = "notice"
 DECLINED_MEMO = "declined"  # The windows for which an operator cancelled a maintenance timer.
+CLOSED_MEMO = "closed"  # The `health_key` of each Health event that a maintenance timer has seen closed.
 
 
 class SignalName(StrEnum):
@@ -103,6 +104,7 @@ class NoticeStatus(Value):
     title: str
     state: str  # "new", "open" or "closed"
     last_heartbeat: Instant | None = None
+    cause: Cause | None = None  # Workers of version 1 do not report it.
 
 
 class Report(Value):
@@ -143,3 +145,5 @@ class Status(EventStatuses):
     deadline: Instant | None = None  # AWS's ceiling, or the start of a maintenance window.
     result: Result | None = None
     timeline: tuple[Entry, ...] = ()
+    waiting_for: str | None = None  # Workers of version 1 do not report it.
+    replace_refusal: str | None = None  # Why `drain --terminate` could not have the instance replaced.
