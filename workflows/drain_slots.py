@@ -1,7 +1,7 @@
 """The one long-lived workflow of a cluster, which grants drain slots across all replicas.
 
-Runs know their own claims, so this holds nothing that cannot be rebuilt: workers start it again if it is
-terminated, and it then asks every open run.
+Each run knows its own claim, so the queue can be rebuilt. Workers start this workflow again if it is terminated,
+and it then asks every open run for its claim.
 """
 
 import asyncio
@@ -17,20 +17,20 @@ from activities.slots import SlotActivities
 from workflows.group_holds import GroupHolds
 from workflows.runtime.calls import Calls, in_background
 from workflows.runtime.contract import SLOTS, STATUS_QUERY, TERMINATION, SignalName
-from workflows.runtime.signals import decode, read_signal
+from workflows.runtime.signals import decode_operator_signal
 
-# How often, while anyone waits, the holders are checked for having been terminated.
+# While any run waits, the holders of slots are checked this often for having been terminated.
 AUDIT_INTERVAL = 3.0
-# Short enough for another worker to replay well within a workflow task's timeout.
+# The workflow continues as new at this length, which another worker can replay well within a task's timeout.
 LONGEST_HISTORY = 1000
 MOST_HOLDERS_NAMED = 5
 
 
 def next_in_line(claims: Sequence[Claim]) -> list[Claim]:
-    """The waiting claims that fit now, oldest first. A full group does not hold up the others."""
+    """Returns the waiting claims that fit now, oldest first. A full group does not hold up the others."""
     holders = Counter(claim.group for claim in claims if claim.state == "holding")
     granted, taken = [], holders.total()
-    # This runs for each change to the queue, and for all of them again in a replay.
+    # Keep this loop cheap: it runs for each change to the queue, and for all of them again in a replay.
     for claim in claims:
         if taken >= claim.limit or claim.state != "waiting":
             continue
@@ -67,7 +67,7 @@ class DrainSlots:
     @workflow.run
     async def run(self, state: SlotsState) -> None:
         if state.claims is None:
-            await self._call_the_roll()
+            await self._ask_every_run()
         audits = in_background(self._audit())
         while not self._is_long():
             await workflow.wait_condition(lambda: self._changed or self._is_long())
@@ -89,21 +89,21 @@ class DrainSlots:
         if claim.state == "free":
             self._claims.pop(claim.workflow_id, None)
             self._holds.count_if_forced(claim)
-        elif not self._is_granted(claim):  # A reminder can cross its grant. It keeps its place in any case.
+        elif not self._is_granted(claim):  # A run may repeat its claim just as the grant is on its way.
             self._claims[claim.workflow_id] = claim
         self._changed = True
 
     @workflow.signal(dynamic=True)
     def order(self, name: str, payloads: Sequence[RawValue]) -> None:
-        """`hold` and `resume`, for the payload's `group` or else for all."""
+        """Takes `hold` and `resume`, for the payload's `group` or else for every group."""
         try:
-            instruction = read_signal(name, decode(payloads))
-            if instruction.order not in (SignalName.HOLD, SignalName.RESUME):
+            signal = decode_operator_signal(name, payloads, for_groups=True)
+            if signal.order not in (SignalName.HOLD, SignalName.RESUME):
                 raise ValueError("the slot workflow takes only hold and resume")
         except ValueError as error:
             workflow.logger.warning(f"signal refused: {error}")
             return
-        self._holds.obey(instruction)
+        self._holds.obey(signal)
         self._changed = True
 
     @workflow.query(name=STATUS_QUERY)
@@ -114,15 +114,15 @@ class DrainSlots:
         return self._claims.get(claim.workflow_id) == claim.model_copy(update={"state": "holding"})
 
     def _is_long(self) -> bool:
-        # A long queue gets more room, or telling each of its runs what it waits behind would fill a history.
+        # A long queue gets a longer history, because telling each run what it waits behind would fill a short one.
         return workflow.info().get_current_history_length() > LONGEST_HISTORY + 5 * len(self._claims)
 
     def _in_state(self, state: str) -> list[Claim]:
         return [claim for claim in self._claims.values() if claim.state == state]
 
-    async def _call_the_roll(self) -> None:
+    async def _ask_every_run(self) -> None:
         claims = await self._calls.start(SlotActivities.roll_call, RollCall(workflow_type=TERMINATION))
-        # What a run has said since the roll call began is newer than its answer to it.
+        # A claim that a run has sent since the roll call began is newer than its answer to the roll call.
         older = {claim.workflow_id: claim for claim in claims if claim.workflow_id not in self._heard_from}
         self._claims = older | self._claims
 
@@ -132,11 +132,12 @@ class DrainSlots:
             before, waiting = self._in_state("holding"), len(self._in_state("waiting"))
             # Telling a long queue what it waits behind costs a signal for each run in it.
             await workflow.sleep(AUDIT_INTERVAL * min(10, 1 + waiting // 10))
-            # In a queue that moves, no holder is suspect, and what a run waits behind changes by the second.
+            # Only a holder whose claim has not changed meanwhile can have been terminated.
             if suspects := [claim for claim in before if self._claims.get(claim.workflow_id) == claim]:
                 for ended in await self._calls.start(SlotActivities.find_ended, suspects):
                     self._drop(ended)
             has_grown = len(self._in_state("waiting")) > waiting + 10
+            # In a queue that moves, what a run waits behind would be out of date at once.
             if (holders := self._in_state("holding")) == before and not has_grown:
                 self._explain(holders)
 

@@ -13,7 +13,7 @@ from activities.outbound.webhook import News
 from workflows.instance.notifier import notify
 from workflows.runtime.calls import Calls
 from workflows.runtime.contract import SignalName
-from workflows.runtime.signals import OperatorSignal
+from workflows.runtime.operator_signals import OperatorSignal
 
 FORCED_WINDOW = 3600.0
 
@@ -33,7 +33,7 @@ class GroupHolds:
         return {"holds": tuple(self._holds.values()), "forced": self._forced}
 
     def spare(self, claims: Sequence[Claim]) -> Sequence[Claim]:
-        """All but the waiting claims that a hold covers."""
+        """Returns the claims without the waiting ones that a hold covers."""
         return [c for c in claims if c.state == "holding" or not self._covers(c)] if self._holds else claims
 
     def _covers(self, claim: Claim) -> GroupHold | None:
@@ -49,7 +49,9 @@ class GroupHolds:
             return
         for scope in [scope for scope in self._holds if group in (None, scope)]:
             runs = self._holds.pop(scope).runs
-            if group is not None and (of_all := self._holds.get(None)):  # That one still covers them.
+            if group is not None and (
+                of_all := self._holds.get(None)
+            ):  # The hold on all groups still covers them.
                 self._holds[None] = of_all.model_copy(
                     update={"runs": tuple(dict.fromkeys(of_all.runs + runs))}
                 )
@@ -58,7 +60,7 @@ class GroupHolds:
                 self._send(
                     _signal(run, SignalName.RESUME, scope, instruction.reason or "the group is resumed")
                 )
-        # The count starts afresh, or the next forced drain would undo the operator's decision.
+        # Reset the count of forced drains, so that the next one does not undo the operator's `resume`.
         self._forced = {name: runs for name, runs in self._forced.items() if group not in (None, name)}
 
     def pass_on(self, claims: Sequence[Claim]) -> None:
@@ -93,7 +95,7 @@ class GroupHolds:
         self._holds[group] = hold = GroupHold(
             group=group, since=workflow.time(), reason=reason, automatic=automatic, runs=runs
         )
-        for run in runs:  # A second hold also stops those that were let through the first.
+        for run in runs:  # A second hold also stops the runs that were resumed one by one during the first.
             self._send(_signal(run, SignalName.HOLD, group, _describe(hold)))
         workflow.logger.warning(f"{f'group {group}' if group else 'every group'} is held: {reason}")
 
@@ -107,6 +109,6 @@ def _describe(hold: GroupHold) -> str:
 
 
 async def _signal(run: tuple[str, str], order: SignalName, group: str | None, reason: str) -> None:
-    with suppress(FailureError):  # It has ended.
+    with suppress(FailureError):  # The run has ended.
         handle = workflow.get_external_workflow_handle(run[0], run_id=run[1])
         await handle.signal(order, {"reason": reason, "group": group or "*"})

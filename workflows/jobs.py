@@ -27,7 +27,7 @@ GAUGES_TAKEOVER = 15.0
 
 @workflow.defn(name=SWEEP)
 class Sweep:
-    """One run of the Schedule that finds instances whose message never came. Returns those that it found."""
+    """One run of the Schedule that finds instances whose message never came. Returns the instances that it found."""
 
     @workflow.run
     async def run(self, request: JobRequest) -> list[str]:
@@ -36,7 +36,7 @@ class Sweep:
 
 @workflow.defn(name=HOOK_SYNC)
 class HookSync:
-    """One run of the Schedule that keeps hooks as they are declared. Returns what it changed, and could not."""
+    """One run of the Schedule that keeps hooks as they are declared. Returns its changes and failures."""
 
     @workflow.run
     async def run(self, request: JobRequest) -> list[str]:
@@ -60,18 +60,20 @@ class ClusterGauges:
     @workflow.run
     async def run(self, request: JobRequest) -> None:
         queue = workflow.info().task_queue
-        census = GaugesRequest(workflow_type=TERMINATION, slots_id=slots_id(queue), task_queue=queue)
+        gauges = GaugesRequest(workflow_type=TERMINATION, slots_id=slots_id(queue), task_queue=queue)
         await Calls(max(request.takeover_time, GAUGES_TAKEOVER)).start(
-            ReportActivities.census, census, long=True
+            ReportActivities.census, gauges, long=True
         )
 
 
-# Whoever asks is waiting at a terminal, and bounds the run with an execution timeout.
+# An operator waits at a terminal for a lookup, so a dead worker must be noticed quickly.
 LOOKUP_TAKEOVER = 3.0
 
 
 @workflow.defn(name=LOOKUP)
 class Lookup:
+    """Lets a command ask a worker about a Node or a group. It changes nothing."""
+
     @workflow.run
     async def run(self, question: Question) -> LookupResult:
         return await Calls(LOOKUP_TAKEOVER).start(LookupActivities.look_up, question)

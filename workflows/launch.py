@@ -2,71 +2,49 @@
 
 from temporalio import workflow
 
-from activities.instance import InstanceActivities
-from activities.model.requests import Timed
-from workflows.instance.control import Ended
+from workflows.core.control import Ended
+from workflows.core.launch import answer_for, next_step, result_of, spare_if_unseen
 from workflows.instance.handlers import Handlers
-from workflows.instance.passes import Pass
 from workflows.instance.state import RunState
+from workflows.instance.steps.completion import CompletionSteps
+from workflows.instance.steps.gates import GateSteps
+from workflows.instance.steps.identification import Identification
+from workflows.instance.steps.node import NodeSteps
 from workflows.runtime.cancellation import outlives_cancellation
-from workflows.runtime.contract import ABANDONS, LAUNCH, Report, Result, RunRequest, Step
+from workflows.runtime.contract import LAUNCH, Report, Result, RunRequest, Step
 
 
 @workflow.defn(name=LAUNCH)
 class Launch(Handlers):
     @workflow.init
     def __init__(self, request: RunRequest) -> None:
-        self.state = RunState(request, "launch", lambda policy: policy.launch_timeout)
+        self.state = state = RunState(request, "launch", lambda policy: policy.launch_timeout)
+        run, calls, timeline, notifier = state.run, state.calls, state.timeline, state.notifier
+        self._identification = Identification(run, calls, timeline, notifier)
+        self._gates = GateSteps(run, state.waits, timeline)
+        self._completion = CompletionSteps(run, calls, timeline, notifier)
+        self._node = NodeSteps(run, calls, timeline)
 
     @workflow.run
     @outlives_cancellation
     async def run(self, request: RunRequest) -> Report:
+        run = self.state.run
         while await self.state.has_more_to_do():
-            steps = LaunchSteps(self.state)
+            run.begin_pass()
             try:
-                await steps.claim()
-                await steps.gates(Step.BEFORE_READY)
-                if steps.goes_into_service:
-                    await steps.wait_for_ready()
-                    await steps.gates(Step.AFTER_READY)
-                await steps.wait_while_held()
-                result: Result | None = steps.result()
+                await self._identification.identify()
+                self.state.heartbeats.start()
+                await self._identification.confirm_open()
+                while step := next_step(run):
+                    run.current.taken.append(step)
+                    if step == Step.READY:
+                        await self._node.wait_for_ready(self.state.waits)
+                    else:
+                        await self._gates.call(step)
+                await self._completion.wait_while_held(lambda run: not run.control.held)
+                result: Result | None = result_of(run)
             except Ended as ended:
-                result = steps.spare_if_unseen(ended.result)
-            await steps.complete(result)
+                result = spare_if_unseen(run, ended.result, self.state.timeline.step)
+            if result:
+                await self._completion.complete(answer_for(run, result))
         return self.state.finish()
-
-
-class LaunchSteps(Pass):
-    abandons = (*ABANDONS, Result.NO_NODE)
-
-    @property
-    def goes_into_service(self) -> bool:
-        return not all(notice.may_return for notice in self._run.notices.open)
-
-    async def claim(self) -> None:
-        await self._claim_instance()
-        await self._confirm_open()
-
-    async def wait_for_ready(self) -> None:
-        joined = await self._run.waits.run(
-            Step.READY, InstanceActivities.wait_for_ready, Timed(**self._terms())
-        )
-        if joined:
-            self._found(joined.node)
-            if joined.was_drained:  # It is back from a warm pool.
-                await self.restore()
-
-    def result(self) -> Result:
-        if self._run.notices.down:
-            return Result.NO_NODE if self.goes_into_service else Result.LAUNCHED
-        return Result.SKIPPED if self._run.control.skipped else Result.LAUNCHED
-
-    def spare_if_unseen(self, result: Result | None) -> Result | None:
-        """A wait ends itself before the ceiling, unless an outage stops its clock or hides the cluster."""
-        run = self._run
-        must_pass = any(gate.on_failure == "abandon" for gate in run.gates if gate.when == run.journal.step)
-        unseen = (
-            result == Result.TIMED_OUT and run.clocks.at_ceiling and not must_pass and not run.control.held
-        )
-        return Result.UNVERIFIED if unseen else result

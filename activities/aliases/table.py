@@ -87,23 +87,23 @@ MOVED = {
     "workflows.calls": "workflows.runtime.calls",
     "workflows.cancellation": "workflows.runtime.cancellation",
     "workflows.chores": "workflows.jobs",
-    "workflows.clocks": "workflows.instance.clocks",
+    "workflows.clocks": "workflows.released",
     "workflows.contract": "workflows.runtime.contract",
-    "workflows.control": "workflows.instance.control",
+    "workflows.control": "workflows.released",
     "workflows.handlers": "workflows.instance.handlers",
-    "workflows.heartbeats": "workflows.instance.heartbeats",
+    "workflows.heartbeats": "workflows.released",
     "workflows.holds": "workflows.group_holds",
     "workflows.journal": "workflows.instance.timeline",
     "workflows.lookup": "workflows.jobs",
     "workflows.names": "workflows.runtime.names",
-    "workflows.passes": "workflows.instance.passes",
+    "workflows.passes": "workflows.released",
     "workflows.publicity": "workflows.instance.notifier",
     "workflows.signals": "workflows.runtime.signals",
     "workflows.slot": "workflows.instance.slot",
     "workflows.slots": "workflows.drain_slots",
-    "workflows.state": "workflows.instance.state",
+    "workflows.state": "workflows.released",
     "workflows.status": "workflows.instance.status",
-    "workflows.steps": "workflows.instance.steps",
+    "workflows.steps": "workflows.released",
     "workflows.waits": "workflows.instance.waits",
 }
 
@@ -173,6 +173,8 @@ RENAMED = {
         "Order": "SignalName",
     },
     "workflows.runtime.signals": {"Instruction": "OperatorSignal", "read_instruction": "read_signal"},
+    "workflows.released": {"T": "workflows.instance.waits:Out"},
+    "workflows.launch": {"LaunchSteps": "workflows.released:LaunchSteps"},
 }
 
 # For each released module, the members that its classes have lost. A plain name is another member of the class.

@@ -1,4 +1,4 @@
-"""Whose hook and whose instance is this? Nothing is heartbeated, drained or completed unless both are ours."""
+"""Looks up an instance: whether it is ours, its Node, its group, and the settings that apply to it."""
 
 import asyncio
 import time
@@ -13,11 +13,13 @@ from activities.kube.cluster import Cluster
 from activities.model.errors import Unavailable
 from activities.model.events import Cause, InstanceEvent
 from activities.model.gates import Gate
-from activities.model.identity import Identity
+from activities.model.identity import Identity, NodeRef
 from activities.model.policy import GroupRule, Policy, apply_rules, policy_for
+from activities.runtime.tasks import alongside
 
 # A hook's heartbeat must not wait for a cluster that cannot be reached.
 _FIRST_LISTING_WAIT = 2.0
+_POD_LISTING_WAIT = 1.0
 
 
 class Identifier:
@@ -41,9 +43,14 @@ class Identifier:
         self._rules = rules
         self._gates = gates
         self.drains_on_rebalance = any(each.rebalance_drain for each in (policy, *rules))
-        # Before an instance's group is known, the policy under which its ceiling would come near soonest.
+        # Until an instance's group is known, the lifeline assumes the policy whose ceiling comes near soonest.
         policies = [policy, *(apply_rules(policy, [rule]) for rule in rules)]
         self.widest_policy = max(policies, key=lambda each: each.ceiling_lead)
+        # A policy that caps no grace leaves it to the pods, which can need as much as the time limit.
+        self.widest_lead = max(
+            each.ceiling_lead + (0 if each.max_termination_grace_period else each.max_time_to_process)
+            for each in policies
+        )
 
     async def identify(self, instance_id: str, notices: Sequence[InstanceEvent]) -> Identity:
         if not self._cluster.nodes.loaded:
@@ -51,31 +58,57 @@ class Identifier:
                 await asyncio.wait_for(self._cluster.nodes.ready(), _FIRST_LISTING_WAIT)
         node = self._cluster.node_of(instance_id)
         group = next((notice.hook.group for notice in notices if notice.hook), None)
-        instance, group_tags = None, {}
+        instance, group_tags, group_is_unknown = None, {}, False
         # A Node shows that the instance is ours. Neither a heartbeat nor a Spot drain may then wait for EC2.
         is_proven = node is not None and not self.scope.managed_tag
         cannot_wait = is_proven and any(notice.reclaims for notice in notices)
-        dispensable = suppress(Unavailable) if cannot_wait or (is_proven and group) else nullcontext()
-        if not (node and node.ready == "True" and group) or self.scope.managed_tag:
-            with dispensable:
-                instance = await self._instances.describe(instance_id)
-        tags = instance.tags if instance else {}
-        direct = not node and await self._targets_our_queue(notices)
-        group = group or (instance.group if instance else None)
-        with suppress(Unavailable) if cannot_wait else nullcontext():
+        try:
+            if not (node and node.ready == "True" and group) or self.scope.managed_tag:
+                with suppress(Unavailable) if is_proven and group else nullcontext():
+                    instance = await self._instances.describe(instance_id)
+            group = group or (instance.group if instance else None)
             group_tags = await self._group_tags(group, instance_id)
+        except Unavailable:
+            if not cannot_wait:
+                raise
+            group_is_unknown = True
+        direct = not node and await self._targets_our_queue(notices)
         policy = policy_for(self._policy, self._rules, group or "", group_tags)
         rules = [rule for rule in self._rules if rule.matches(group or "", group_tags)]
         gates = {gate.name: gate.step for gate in (*self._gates, *(g for rule in rules for g in rule.gates))}
+        # A Node outweighs another cluster's tag, so only a list of the Nodes can show that the tag is right.
+        tags = instance.tags if instance else {}
+        ours = self.scope.owns(is_node=node is not None, tags=tags, targets_our_queue=direct)
+        could_be_node = not self._cluster.nodes.loaded and self.scope.owns(
+            is_node=True, tags=tags, targets_our_queue=direct
+        )
         return Identity(
-            ours=self.scope.owns(is_node=node is not None, tags=tags, targets_our_queue=direct),
+            ours=None if could_be_node and not ours else ours,
             policy=policy,
             group=group,
             node=node.ref if node else None,
             join_by=_join_by(instance, notices, policy),
             gates=tuple(gates.values()),
             is_down=instance is not None and instance.is_down,
+            group_is_unknown=group_is_unknown,
+            longest_grace=await self._longest_grace(node, policy, notices),
         )
+
+    async def _longest_grace(
+        self, node: NodeRef | None, policy: Policy, events: Sequence[InstanceEvent]
+    ) -> float:
+        """With no cap on grace, the pods say how early their drain must start. If unseen, the time limit does."""
+        if policy.max_termination_grace_period or all(event.cause == Cause.LAUNCH for event in events):
+            return 0
+        if node is None:
+            return 0 if self._cluster.nodes.loaded else policy.max_time_to_process
+        pods = self._cluster.pods_on(node)
+        try:
+            async with asyncio.timeout(_POD_LISTING_WAIT), alongside(pods.run()):
+                await pods.ready()
+        except (Unavailable, TimeoutError):
+            return policy.max_time_to_process
+        return max((pod.grace for pod in pods.all() if pod.must_leave), default=0)
 
     async def claims_hook(self, group: str, name: str) -> bool:
         """Whether a hook is ours by its name or its declaration, wherever it is routed."""
@@ -96,7 +129,7 @@ class Identifier:
         return instance.tags if instance else {}
 
     async def _targets_our_queue(self, notices: Sequence[InstanceEvent]) -> bool:
-        """Asked of AWS, because a raw SNS delivery to many clusters' queues looks just like a direct one."""
+        """AWS has to be asked, because a raw SNS delivery to many clusters' queues looks just like a direct one."""
         definitions = [await self._hooks.definition(notice.hook) for notice in notices if notice.hook]
         return any(item and self._queue.has_arn(item.target) for item in definitions)
 

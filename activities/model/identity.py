@@ -6,7 +6,7 @@ from activities.model.values import Instant, Value
 
 
 class NodeRef(Value):
-    """Pinned by UID: a later Node of the same name is another machine."""
+    """Names a Node by its UID too, because a later Node of the same name is another machine."""
 
     name: str
     uid: str
@@ -17,11 +17,20 @@ class NodeRef(Value):
 
 
 class Identity(Value):
-    ours: bool | None
+    ours: bool | None  # None means that only a Node's appearing could still make the instance ours.
     policy: Policy = Policy()
     group: str | None = None
     node: NodeRef | None = None
     join_by: Instant = 0  # When to stop waiting for a Node.
     gates: tuple[GateStep, ...] = ()
-    notifies: bool = False  # A webhook is set.
+    notifies: bool = False  # The worker has a webhook to notify.
     is_down: bool = False  # The machine is off already, so there is nothing to drain.
+    group_is_unknown: bool = False  # AWS did not answer, so `policy` and `gates` may lack the group's own.
+    longest_grace: float = (
+        0  # The longest grace among the node's pods. It is read only if the policy caps none.
+    )
+
+    @property
+    def ceiling_lead(self) -> float:
+        """How long before a ceiling the drain has to start."""
+        return self.policy.ceiling_lead + self.longest_grace

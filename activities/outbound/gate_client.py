@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,8 @@ from activities.model.requests import GateCall
 from activities.model.values import plain, spell_duration
 
 RETRY_INTERVAL = 2.0
-# These mean "not yet", as does any 5xx.
+CEILING_MARGIN = 3.0
+# These HTTP statuses mean "not yet", as does any 5xx.
 _TRY_AGAIN = (408, 425, 429)
 
 
@@ -41,7 +43,7 @@ class GateClient:
                 if stopwatch.spent.step >= call.gate.timeout:
                     waited = f"{spell_duration(call.gate.timeout)} for {stopwatch.progress.waiting_for}"
                     return stopwatch.ended("failed", f"gate {name} failed: waited {waited}")
-                if call.give_up_at and time.time() >= call.give_up_at:
+                if time.time() >= _give_up_at(call):
                     return stopwatch.ended(
                         "failed", f"gate {name} failed: AWS's deadline is too near to wait"
                     )
@@ -81,6 +83,12 @@ class GateClient:
             )
 
 
+def _give_up_at(call: GateCall) -> float:
+    """An `after-drain` gate fails just before the ceiling, so that a drained node does not end as `timed out`."""
+    ceiling = call.limits.ceiling if call.gate.when == "after-drain" else None
+    return min(call.give_up_at or math.inf, (ceiling or math.inf) - CEILING_MARGIN)
+
+
 def _payload(call: GateCall) -> dict[str, object]:
     notice = next((notice for notice in call.notices if notice.hook), call.notices[0])
     return {
@@ -98,7 +106,7 @@ def _payload(call: GateCall) -> dict[str, object]:
 
 
 def fill(template: str, values: Mapping[str, object]) -> str:
-    """Percent-encoded, dots too, so that no value can add a path segment, a parameter or a header."""
+    """Fills in the placeholders. Values are percent-encoded, dots too, so that none can add a segment or a header."""
     pattern = rf"\{{({'|'.join(PLACEHOLDERS)})\}}"
     return re.sub(
         pattern, lambda name: quote(str(values[name[1]] or ""), safe="").replace(".", "%2E"), template
@@ -117,7 +125,7 @@ async def _post(gate: Gate, payload: Mapping[str, object]) -> None:
 
 
 async def post_json(url: str, body: object, headers: Mapping[str, str], timeout: float | None = None) -> int:
-    """The HTTP status. The address may be a secret, so no error holds it and no redirect is followed."""
+    """Returns the HTTP status. The address may be a secret, so no error holds it and no redirect is followed."""
     limits = aiohttp.ClientTimeout(total=timeout, sock_connect=5)
     try:
         async with (

@@ -1,4 +1,4 @@
-"""What a run tells the webhook and the metrics. None of it is awaited until the run has nothing else to do."""
+"""Reports a run to the webhook and the metrics. The run waits for these calls only when it has nothing else to do."""
 
 import asyncio
 from contextlib import suppress
@@ -24,65 +24,65 @@ class Notifier:
         self.outcomes: dict[str, bool] = {}
         self._kind = kind
         self._calls = calls
-        self._journal = journal
+        self._timeline = journal
         self._told: set[str] = set()
         self._sending: list[asyncio.Task[None]] = []
-        self._last_notice: asyncio.Task[None] | None = None
+        self._last_sent: asyncio.Task[None] | None = None
 
     @property
     def settled(self) -> bool:
         return all(task.done() for task in self._sending)
 
     def tell(self, event: Event, text: str, pods: tuple[str, ...] = ()) -> None:
-        """Each event once in a run."""
+        """Sends the event to the webhook, at most once in a run."""
         if not self.has_webhook or event in self._told:
             return
         self._told.add(event)
-        journal = self._journal
+        timeline = self._timeline
         news = News(
             event=event,
             key=f"{workflow.info().run_id}/{event}",
             time=workflow.time(),
             text=text,
-            instance_id=journal.instance_id,
-            node=journal.node,
-            group=journal.group,
-            result=journal.result if event == "finished" else None,
+            instance_id=timeline.instance_id,
+            node=timeline.node,
+            group=timeline.group,
+            result=timeline.result if event == "finished" else None,
             pods=pods,
         )
-        self._last_notice = asyncio.create_task(self._notify(news, after=self._last_notice))
-        self._sending.append(self._last_notice)
+        self._last_sent = asyncio.create_task(self._notify(news, after=self._last_sent))
+        self._sending.append(self._last_sent)
 
     def count(self, subject: InstanceRef, result: Result, *, abandoned: bool) -> None:
         if tally := self.take_tally(subject, result, abandoned=abandoned):
             self._sending.append(self._calls.start(ReportActivities.tally, tally))
         if "started" in self._told or abandoned:
-            self.tell("finished", describe_result(self._journal, result))
+            self.tell("finished", describe_result(self._timeline, result))
 
     def take_tally(self, subject: InstanceRef, result: Result, *, abandoned: bool) -> RunMetrics | None:
-        """None if it has been taken: a run counts once, however many passes it makes."""
+        """Returns the run's metrics only once, however many passes it makes, and None after that."""
         if "counted" in self._told:
             return None
-        if result not in UNTOUCHED:  # A real notice may yet follow a stale one.
+        if result not in UNTOUCHED:  # A real event may still follow a stale one, and must then be counted.
             self._told.add("counted")
-        journal = self._journal
+        timeline = self._timeline
         return RunMetrics(
             **dict(subject),
             kind=self._kind,
             result=result,
-            summary=describe_result(journal, result),
-            group=journal.group,
+            summary=describe_result(timeline, result),
+            group=timeline.group,
             succeeded=None if result in UNTOUCHED else not abandoned,
             seconds=workflow.time() - workflow.info().workflow_start_time.timestamp(),
-            steps=dict(journal.step_seconds),
+            steps=dict(timeline.step_seconds),
             outcomes=self.outcomes,
         )
 
     async def _notify(self, news: News, after: "asyncio.Task[None] | None") -> None:
-        if after:  # In order.
+        if after:  # The webhook gets the events in the order in which they happened.
             await after
         if not await notify(self._calls, news):
-            self._journal.note(f"the webhook did not take the {news.event} event")
+            self._timeline.note(f"the webhook did not take the {news.event} event")
 
 
 async def notify(calls: Calls, news: News) -> bool:

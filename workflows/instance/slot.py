@@ -1,4 +1,4 @@
-"""A run's side of the drain slots: it states what it wants, and keeps the slot workflow informed."""
+"""A run's claim on a drain slot, of which it keeps the slot workflow informed."""
 
 import asyncio
 from typing import Literal
@@ -8,16 +8,17 @@ from temporalio.exceptions import FailureError
 
 from activities.model.progress import Progress
 from activities.model.slots import CLAIM_SIGNAL, Answer, Claim
-from workflows.instance.clocks import Clocks
-from workflows.instance.control import Control
+from workflows.core.clocks import Clocks
+from workflows.core.control import Control
 from workflows.instance.timeline import Timeline
 from workflows.runtime.calls import in_background, wait_at_most
 from workflows.runtime.contract import Step
 from workflows.runtime.names import slots_id
 
-# A waiting run repeats its claim, ever less often, in case a new slot workflow's roll call did not list it.
+# A waiting run repeats its claim, ever less often, in case a new slot workflow has not heard of it.
 FIRST_REMINDER = 300.0
 LONGEST_REMINDER = 900.0
+# A slot that was granted before the cordon goes back if the cordon takes longer than this.
 UNUSED_FOR = 15.0
 
 
@@ -27,11 +28,11 @@ class Slot:
         self.claim = self._told = Claim(workflow_id=info.workflow_id, run_id=info.run_id, state="free")
         self.behind: tuple[str, ...] = ()
         self._limit = ""
-        self._journal = journal
+        self._timeline = journal
         self._clocks = clocks
         self._control = control
         self._telling = self._told_forced = self._asked = False
-        self._minder: asyncio.Task[None] | None = None
+        self._watchdog: asyncio.Task[None] | None = None
 
     @property
     def granted(self) -> bool:
@@ -51,26 +52,26 @@ class Slot:
 
     def request_early(self) -> None:
         self.request()
-        self._minder = in_background(self._free_if_unused())
+        self._watchdog = in_background(self._free_if_unused())
 
     async def _free_if_unused(self) -> None:
         """A node that cannot be cordoned must not keep the others waiting."""
 
         def moved_on() -> bool:
-            return self._journal.step not in (Step.FIND_NODE, Step.CORDON)
+            return self._timeline.step not in (Step.FIND_NODE, Step.CORDON)
 
         await workflow.wait_condition(lambda: self.granted or moved_on())
         if not moved_on() and not await wait_at_most(UNUSED_FOR, moved_on, "until an unused slot goes back"):
             self.free()
 
     def seize(self) -> None:
-        """Urgent work passes the queue, but still counts against the limit."""
+        """Takes a slot without waiting in the queue. It still counts against the limit."""
         if not self.granted:
             self._change("holding")
 
     def free(self) -> None:
         if self.claim.state != "free":
-            # Told once, or a run that is resumed would count again.
+            # Report a forced drain only once, so that a run which is resumed does not count twice.
             forced_at = workflow.time() if self._clocks.spent.forced and not self._told_forced else None
             self._told_forced |= forced_at is not None
             self.claim, self.behind = (
@@ -92,12 +93,12 @@ class Slot:
             self.explain()
 
     def explain(self) -> None:
-        if self.behind and self._journal.step == Step.SLOT:
+        if self.behind and self._timeline.step == Step.SLOT:
             text = f"a drain slot (the limit is {self._limit}), behind {', '.join(self.behind)}"
-            self._journal.show(Progress(waiting_for=text))
+            self._timeline.show(Progress(waiting_for=text))
 
     async def keep_informed(self) -> None:
-        """One signal at a time, so that they arrive in order."""
+        """Sends each change of the claim. It sends one signal at a time, so that they arrive in order."""
         reminder = FIRST_REMINDER
         while True:
             if self.claim.state == "waiting" and self.settled:
@@ -115,22 +116,24 @@ class Slot:
         try:
             slots = workflow.get_external_workflow_handle(slots_id(workflow.info().task_queue))
             await slots.signal(CLAIM_SIGNAL, claim)
-        except FailureError:  # It was terminated. Its successor will call the roll.
+        except FailureError:
+            # The slot workflow was terminated. Its successor asks every run for its claim.
             if claim.state == "waiting":
                 await workflow.sleep(2, summary="until the slot workflow is back")
                 return
         finally:
             self._telling = False
+        # The grant can overtake the confirmation of the signal that asked for it. `hear` has then recorded it.
         if (claim.state, self.claim.state, self.claim.ticket) != ("waiting", "holding", claim.ticket):
-            self._told = claim  # Unless its grant has overtaken the confirmation that it arrived.
+            self._told = claim
 
     def _change(self, state: Literal["waiting", "holding"]) -> None:
         policy = self._clocks.policy
         update = {
             "state": state,
             "ticket": self.claim.ticket + 1,
-            "label": self._journal.node or self._journal.instance_id,
-            "group": self._journal.group,
+            "label": self._timeline.node or self._timeline.instance_id,
+            "group": self._timeline.group,
             "limit": policy.max_drain_concurrency,
             "group_limit": policy.max_group_drain_concurrency,
             "hold_after_forced": policy.hold_after_forced,

@@ -1,6 +1,9 @@
 """A run's status in plain words, and as the Markdown that the Temporal UI shows."""
 
+from temporalio import workflow
+
 from activities.model.values import plain, spell_time
+from workflows.core.run import Run
 from workflows.instance.timeline import Timeline
 from workflows.runtime.contract import Result, Status, Step
 
@@ -43,25 +46,61 @@ _ENDINGS = {
 }
 
 
-def _subject(journal: Timeline) -> str:
-    return f"Node {journal.node}" if journal.node else f"Instance {journal.instance_id}"
+def status_of(run: Run, timeline: Timeline, behind: tuple[str, ...]) -> Status:
+    """The status of a termination or a launch. `behind` names the holders of the slots that it waits for."""
+    clocks, progress = run.clocks, timeline.progress
+    patience_left = max(0.0, clocks.patience - clocks.spent.patience)
+    details = {
+        "blocked": progress.blocked,
+        "pods": progress.pods,
+        "pods_left": progress.pods_left,
+        "behind": behind,
+        "patience_left": None if timeline.step == Step.DONE else patience_left,
+        "patience_ends": clocks.spent_as_of + patience_left if progress.patience_runs else None,
+        "notices": tuple(item.status for item in run.events.all),
+    }
+    return basic_status(timeline, held=run.control.held, deadline=run.events.ceiling).model_copy(
+        update=details
+    )
+
+
+def basic_status(timeline: Timeline, *, held: bool, deadline: float | None) -> Status:
+    finished = timeline.step == Step.DONE
+    return Status(
+        instance_id=timeline.instance_id,
+        group=timeline.group,
+        node=timeline.node,
+        started=workflow.info().workflow_start_time.timestamp(),
+        step=timeline.step,
+        summary=summarize(timeline, held=held),
+        waiting_for=waiting_for(timeline),
+        replace_refusal=timeline.replace_refusal,
+        held=held and not finished,
+        deadline=deadline,
+        result=timeline.result if finished else None,
+        timeline=tuple(timeline.timeline),
+    )
+
+
+def _name(timeline: Timeline) -> str:
+    return f"Node {timeline.node}" if timeline.node else f"Instance {timeline.instance_id}"
 
 
 def describe_result(journal: Timeline, result: Result) -> str:
-    return f"{_subject(journal)} {_ENDINGS[result]}."
+    return f"{_name(journal)} {_ENDINGS[result]}."
 
 
 def summarize(journal: Timeline, *, held: bool) -> str:
     if journal.step == Step.DONE and journal.result:
         return describe_result(journal, journal.result)
     if held:
-        return f"{_subject(journal)} is on hold at step {journal.step}, until it is resumed or AWS's deadline is near."
-    return f"{_subject(journal)} is waiting for {waiting_for(journal)}."
+        return f"{_name(journal)} is on hold at step {journal.step}, until it is resumed or AWS's deadline is near."
+    return f"{_name(journal)} is waiting for {waiting_for(journal)}."
 
 
-def waiting_for(journal: Timeline) -> str:
-    awaited = journal.progress.waiting_for or _WAITS_FOR.get(journal.step, "")
-    return f"{awaited}; {journal.trouble}" if journal.trouble else awaited
+def waiting_for(timeline: Timeline) -> str:
+    awaited = timeline.progress.waiting_for or _WAITS_FOR.get(timeline.step, "")
+    return f"{awaited}; {timeline.trouble}" if timeline.trouble else awaited
 
 
 def as_markdown(status: Status) -> str:

@@ -10,9 +10,9 @@ from activities.model.progress import Progress
 from activities.model.values import plain
 from workflows.runtime.contract import Entry, Result, SearchKey, Step
 
-# The history keeps every signal; the status keeps this many entries.
+# The status keeps this many entries. The workflow's history keeps every signal.
 LONGEST_TIMELINE = 200
-# Each update of a search attribute costs the server a write, so these are indexed only once they are seen to last.
+# Each update of a search attribute costs the server a write, so these steps are indexed only if they last.
 OFTEN_BRIEF = (Step.CORDON, Step.DEREGISTER, Step.DRAIN, Step.VOLUMES, Step.COMPLETE)
 
 
@@ -25,6 +25,7 @@ class Timeline:
         self.progress = Progress()
         self.trouble = ""  # Why the present step is being retried.
         self.result: Result | None = None
+        self.replace_refusal: str | None = None
         self.timeline: deque[Entry] = deque(maxlen=LONGEST_TIMELINE)
         self.step_seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         self._entered = workflow.info().workflow_start_time.timestamp()
@@ -68,7 +69,8 @@ class Timeline:
         self._on_change()
 
     def index(self) -> None:
-        """A run that started without search attributes is in a namespace that does not have them."""
+        """Updates the search attributes that have changed."""
+        # A run that started without search attributes is in a namespace that does not have them.
         if not any(pair.key.name == SearchKey.STEP for pair in workflow.info().typed_search_attributes):
             return
         wanted = {

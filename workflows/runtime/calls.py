@@ -15,11 +15,11 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 Activity = Callable[[Any, In], Coroutine[Any, Any, Out]]
 
-# For ever, because an API error is never a reason to give up; flat, because the usual cause is a dead worker.
-# An activity that finds a service away asks for a longer delay itself.
+# Activities are retried for ever, because an API error is never a reason to give up. The delay is short and flat,
+# because the usual cause is a dead worker. An activity that fails asks for a longer delay itself.
 RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1)
 CALL_TIMEOUT = timedelta(minutes=2)
-# Beyond AWS's 48 h. The clocks end a wait, and the heartbeat timeout finds a dead worker.
+# This is longer than AWS's 48 h, because the clocks end a wait and the heartbeat timeout finds a dead worker.
 WAIT_TIMEOUT = timedelta(days=3)
 
 
@@ -49,9 +49,9 @@ class Calls:
         )
 
     async def try_here(self, method: Activity[In, Out], request: In) -> Out | None:
-        """One short attempt as a local activity, which spares the server two tasks. None if it did not do.
+        """Makes one short attempt as a local activity, which spares the server two tasks. Returns None if it fails.
 
-        The run hears nothing meanwhile. Never have two under way, which is known to break replay.
+        The run handles no signal meanwhile. Never run two at once, which is known to break replay.
         """
         try:
             return await workflow.execute_local_activity_method(
@@ -60,18 +60,17 @@ class Calls:
                 start_to_close_timeout=self._heartbeat_timeout * 0.7,
                 retry_policy=RetryPolicy(maximum_attempts=1),
             )
-        except FailureError:  # A local activity's error comes bare, and its timeout as an ActivityError.
+        except FailureError:  # A local activity's error is raised bare, and its timeout as an ActivityError.
             return None
 
 
 def in_background(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-    """For work that nothing awaits, whose failure would otherwise go unseen."""
+    """Starts a task that nothing awaits, and logs its failure, which would otherwise go unseen."""
 
     def report(task: "asyncio.Task[None]") -> None:
         error = None if task.cancelled() else task.exception()
-        if isinstance(error, Exception) and not isinstance(
-            error, ActivityError
-        ):  # Ours are only ever cancelled.
+        # Activities are retried for ever, so an ActivityError only means that one was cancelled.
+        if isinstance(error, Exception) and not isinstance(error, ActivityError):
             workflow.logger.error("a background task failed", exc_info=error)
 
     task = asyncio.create_task(work)
@@ -80,7 +79,7 @@ def in_background(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
 
 
 async def cancel_and_wait(handle: workflow.ActivityHandle[Out]) -> Out | None:
-    """Stop the activity if it still runs, and wait until it has. None if it ended with no result."""
+    """Cancels the activity if it still runs, and waits until it has stopped. Returns its result, if it has one."""
     if handle.done():
         return handle.result()
     handle.cancel()

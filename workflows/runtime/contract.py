@@ -12,7 +12,7 @@ MAINTENANCE = "Maintenance"
 RESTORE = "Restore"
 LOOKUP = "Lookup"
 SLOTS = "DrainSlots"
-CLUSTER_GAUGES = "Census"
+CLUSTER_GAUGES = "Census"  # The workflow type is stored in histories, so it keeps its first name.
 SWEEP = "Sweep"
 HOOK_SYNC = "HookSync"
 STATUS_QUERY = "status"
@@ -66,11 +66,13 @@ class Result(StrEnum):
     GONE = "gone"
     GATE_FAILED = "gate failed"
     LAUNCHED = "launched"
-    UNVERIFIED = "unverified"  # A launch whose Node we could not look for before its ceiling.
+    UNVERIFIED = "unverified"  # An outage kept a launch from seeing its Node before its ceiling.
     REPLACED = "replaced"
 
 
+# A termination's hooks get ABANDON for these results.
 ABANDONS = (Result.ABORTED, Result.TIMED_OUT, Result.GATE_FAILED)
+# With these results, the run has answered no hook.
 UNTOUCHED = (Result.NOT_OURS, Result.GONE)
 
 
@@ -120,7 +122,7 @@ class EventStatuses(Value):
     notices: tuple[NoticeStatus, ...] = ()
 
     def about(self, notice: InstanceEvent) -> NoticeStatus | None:
-        """The sweep knows a hook by its name alone."""
+        """Finds the event's status. A hook that the sweep found has no token, so it is matched by name."""
         by_name = notice.hook is not None and notice.hook.token is None
         same = (
             n for n in reversed(self.notices) if n.key == notice.key or (by_name and n.title == notice.title)
@@ -141,7 +143,7 @@ class Status(EventStatuses):
     pods_left: int = 0
     behind: tuple[str, ...] = ()
     patience_left: float | None = None
-    patience_ends: Instant | None = None  # Only while it runs, and later than this if an outage stops it.
+    patience_ends: Instant | None = None  # This is set only while patience runs. An outage puts it off.
     deadline: Instant | None = None  # AWS's ceiling, or the start of a maintenance window.
     result: Result | None = None
     timeline: tuple[Entry, ...] = ()

@@ -1,0 +1,26 @@
+"""Builds the activities' requests from what a run knows."""
+
+from typing import Any
+
+from activities.model.requests import InstanceRef, Work
+from workflows.core.run import Run
+
+
+def instance_ref(run: Run) -> InstanceRef:
+    first = run.events.all[0].notice
+    return InstanceRef(
+        instance_id=first.instance_id, node=run.current.node, notices=run.events.open or (first,)
+    )
+
+
+def timed_fields(run: Run) -> dict[str, Any]:
+    """The fields that every step which runs against the clocks is given."""
+    return dict(instance_ref(run)) | {
+        "policy": run.clocks.policy,
+        "group": run.group,
+        "since": run.current.began,
+    }
+
+
+def work(run: Run) -> Work:
+    return Work(**timed_fields(run), memberships=run.current.memberships)

@@ -1,0 +1,127 @@
+"""Reads what an operator's signal asks for. Its payload may be nothing, a string, an object or anything else."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from activities.model.values import parse_duration, plain
+from workflows.runtime.contract import SignalName, Step
+
+_STEPS = tuple(step for step in Step if step != Step.DONE)
+_DURATION_KEYS = ("duration", "seconds")
+_LOOKS_LIKE_A_DURATION = re.compile(r"[-+]?\d[\d.,:]*\s*[a-z]*(\s*\d+\s*[a-z]*)*")
+# Nothing longer than this is a misspelt step, key or duration.
+_LONGEST_NEAR_MISS = 40
+
+
+@dataclass(frozen=True)
+class OperatorSignal:
+    order: SignalName
+    reason: str = ""
+    step: Step | None = None
+    seconds: float | None = None
+    request: str | None = None
+    group: str | None = None  # The group to hold or resume. The slot workflow passes it on to the runs.
+
+    def __str__(self) -> str:
+        return f"{self.order} ({self.reason})" if self.reason else str(self.order)
+
+
+def read_signal(name: str, payload: object) -> OperatorSignal:
+    """Raises ValueError for an unknown name, step or duration. Whatever else it holds becomes the reason."""
+    if (word := name.strip().lower()) not in tuple(SignalName):
+        raise ValueError(f"no such signal; use one of {', '.join(SignalName)}")
+    order = SignalName(word)
+    fields = dict(payload) if isinstance(payload, dict) else _as_fields(order, payload)
+    step = _step(fields.pop("step")) if order == SignalName.SKIP and fields.get("step") else None
+    seconds = None
+    if order == SignalName.EXTEND and (key := next((k for k in _DURATION_KEYS if k in fields), None)):
+        seconds = parse_duration(fields.pop(key))
+    request, group = (fields.pop(key, None) for key in ("id", "group"))
+    if not isinstance(group, str | None):
+        raise ValueError("group must be text")
+    reason = [_text(fields.pop("reason"))] if fields.get("reason") else []
+    reason += [
+        f"{key}: {_text(value)}" for key, value in list(fields.items())[:10] if value not in (None, "")
+    ]
+    return OperatorSignal(
+        order, plain("; ".join(reason)), step, seconds, plain(_text(request), 64) if request else None, group
+    )
+
+
+def near_miss(signal: OperatorSignal, payload: object, *, for_groups: bool = False) -> str | None:
+    """Says why the payload looks like a failed attempt to name a step, a duration or a group.
+
+    Taken as a reason, such a payload would skip the present step, add the default time, or apply to every group.
+    """
+    if for_groups:
+        return _misspelt_key(payload, ("group",)) if signal.group is None else None
+    if signal.order == SignalName.SKIP and signal.step is None:
+        if step := _resembles(_bare_text(payload), _STEPS):
+            return f'did you mean the step "{step}"? To give only a reason, send {{"reason": "..."}}'
+        return _misspelt_key(payload, ("step",))
+    if signal.order == SignalName.EXTEND and signal.seconds is None:
+        if len(text := _bare_text(payload)) <= _LONGEST_NEAR_MISS and _LOOKS_LIKE_A_DURATION.fullmatch(text):
+            return "give seconds, or a duration such as 90s, 15m or 2h, of at most 30d"
+        return _misspelt_key(payload, _DURATION_KEYS)
+    return None
+
+
+def _misspelt_key(payload: object, keys: tuple[str, ...]) -> str | None:
+    if isinstance(payload, dict):
+        given = [key for key in list(payload)[:20] if key not in keys]
+    else:  # A shell has eaten the quotes of an object, or the operator typed `step=drain`.
+        given = re.findall(r"""^(?:\{\W*(\w+)\W*?[:=]|(\w+) ?[:=] ?\S+$)""", _bare_text(payload)[:300])
+        given = ["".join(groups) for groups in given]
+    for text in given:
+        if key := _resembles(re.sub(r"(?i)[-_ ]?names?$", "", text), keys):
+            return f'did you mean {{"{key}": ...}}? Send that as JSON'
+    return None
+
+
+def _resembles(text: str, words: Iterable[str]) -> str | None:
+    """The word that the text equals but for its case, a slip of one or two letters, or swapped letters."""
+    if not 0 < len(text := _as_name(text)) <= _LONGEST_NEAR_MISS:
+        return None
+    for likeness, word in sorted(((SequenceMatcher(None, text, w).ratio(), w) for w in words), reverse=True):
+        is_swapped = sorted(text) == sorted(word) and likeness >= 0.75
+        if is_swapped or likeness >= (0.8 if text[0] == word[0] else 0.9):
+            return word
+    return None
+
+
+def _bare_text(payload: object) -> str:
+    """The payload as text, if it is one scalar, alone or in a list."""
+    value = payload[0] if isinstance(payload, list) and len(payload) == 1 else payload
+    return str(value).strip().lower() if isinstance(value, str | int | float) else ""
+
+
+def _as_fields(order: SignalName, payload: object) -> dict[str, object]:
+    with suppress(ValueError):
+        if order == SignalName.SKIP:
+            return {"step": _step(payload)}
+        if order == SignalName.EXTEND:
+            return {"duration": parse_duration(payload)}
+    return {"reason": payload}
+
+
+def _as_name(text: str) -> str:
+    return text.strip().lower().replace("_", "-").replace(" ", "-")
+
+
+def _step(value: object) -> Step:
+    if not isinstance(value, str) or _as_name(value) not in tuple(Step):
+        raise ValueError(f"no such step; use one of {', '.join(_STEPS)}")
+    return Step(_as_name(value))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict | list) and any(isinstance(item, dict | list) for item in _items(value)):
+        return "(nested data)"  # Nested data may be too deep to print.
+    return str(value)
+
+
+def _items(value: dict[object, object] | list[object]) -> list[object]:
+    return list(value.values()) if isinstance(value, dict) else value

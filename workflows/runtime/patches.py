@@ -1,0 +1,25 @@
+"""The ids that workflows give to `workflow.patched`. Histories store them, so none is ever renamed.
+
+A workflow asks about a patch only at the moment when it would act differently from version 1. An ordinary run
+therefore records no patch, and workers of either version can run it.
+"""
+
+from enum import StrEnum
+
+
+class Patch(StrEnum):
+    OWN_PASS = "own-pass"  # An event that missed steps it is due gets a pass of its own.
+    GATES_AGAIN = (
+        "gates-again"  # A gate that was skipped, or failed with `abandon`, is called in the next pass.
+    )
+    CALLED_OFF = "called-off"  # A drain by hand that was given up has no say in what becomes of the Node.
+    LAST_CALL = "last-call"  # The waits that follow the drain end shortly before the ceiling.
+    OWN_GRACE = "own-grace"  # With no cap on grace, the pods' own grace decides when the ceiling is near.
+    HOLD_ENDS_NEAR_CEILING = "hold-ends-near-ceiling"
+    HOLD_ENDS_WHEN_DOWN = "hold-ends-when-down"
+    FORCED_RESULT = "forced-result"  # A run that forced pods says so, even if its instance then went away.
+    LATE_GROUP = "late-group"  # A run that started without knowing its group adopts that group's settings.
+    CANCEL_KEEPS_DRAINING = "cancel-keeps-draining"
+    NEAR_MISSES = "near-misses"  # A signal with a misspelt step, duration or key is refused.
+    AWAIT_NODE_LIST = "await-node-list"  # A maintenance timer waits for the Nodes before it says `not ours`.
+    CLOSURES = "closures"  # A maintenance timer remembers the Health events that were closed.
