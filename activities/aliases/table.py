@@ -174,6 +174,12 @@ RENAMED = {
     },
     "workflows.runtime.signals": {"Instruction": "OperatorSignal", "read_instruction": "read_signal"},
     "workflows.released": {"T": "workflows.instance.waits:Out"},
+    "worker.commands.runs.consequences": {"MANUAL_DRAIN": "worker.commands.runs.version_1:MANUAL_DRAIN"},
+    "worker.commands.runs.manual": {
+        "LEFT_CORDONED": "worker.commands.runs.version_1:LEFT_CORDONED",
+        "NOT_REPLACED": "worker.commands.runs.version_1:NOT_REPLACED",
+    },
+    "worker.commands.runs.options": {"Reach": "OperatorSettings"},
     "workflows.launch": {"LaunchSteps": "workflows.released:LaunchSteps"},
 }
 

@@ -10,6 +10,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
 from workflows.runtime.names import waits_queue
+from workflows.runtime.patches import Patch
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -81,12 +82,14 @@ def in_background(work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
 async def cancel_and_wait(handle: workflow.ActivityHandle[Out]) -> Out | None:
     """Cancels the activity if it still runs, and waits until it has stopped. Returns its result, if it has one."""
     if handle.done():
-        return handle.result()
+        return None if _was_cancelled(handle) and workflow.patched(Patch.CANCELLED_TWICE) else handle.result()
     handle.cancel()
     await workflow.wait_condition(handle.done)
-    if handle.cancelled() or isinstance(handle.exception(), ActivityError):
-        return None
-    return handle.result()
+    return None if _was_cancelled(handle) else handle.result()
+
+
+def _was_cancelled(handle: workflow.ActivityHandle[Out]) -> bool:
+    return handle.cancelled() or isinstance(handle.exception(), ActivityError)
 
 
 async def wait_at_most(seconds: float, condition: Callable[[], bool], summary: str) -> bool:
