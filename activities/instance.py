@@ -85,7 +85,7 @@ class InstanceActivities:
     @activity.defn(name="restore")
     async def restore(self, subject: InstanceRef) -> str:
         """Undo our own changes to the instance's Node, and say how that went."""
-        return await restore(self.services, subject.instance_id)
+        return await restore(self.services, subject.instance_id, is_retry=activity.info().attempt > 1)
 
     @activity.defn(name="replace")
     async def replace(self, subject: InstanceRef) -> str | None:
@@ -104,9 +104,8 @@ class InstanceActivities:
             cause=Cause.MANUAL,
             instance_id=notice.instance_id,
             time=notice.time,
-            deadline=notice.deadline
-            if has_time
-            else None,  # So that no hold or queue keeps it past the window.
+            # The deadline keeps a hold or the queue for a slot from delaying the drain past the window.
+            deadline=notice.deadline if has_time else None,
             replace=True,
             event="maintenance",
         )
@@ -126,9 +125,8 @@ class InstanceActivities:
                 )
                 stopwatch.charge(work=True)
                 if stopwatch.work_left <= 0 or (ceiling and time.time() > ceiling - LAST_LOOK):
-                    await (
-                        cluster.nodes.refresh()
-                    )  # Raises if we cannot see: that is never the instance's fault.
+                    # This raises if Kubernetes is unreachable, so that an outage never fails a launch.
+                    await cluster.nodes.refresh()
                     if not _is_ready(cluster.node_of(work.instance_id)):
                         return stopwatch.ended("timed out", "the Node did not become Ready in time")
                 await wait_for_event(changed, 1)

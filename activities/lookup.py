@@ -23,6 +23,8 @@ class NodeView(Value):
     instance_id: str
     pods: tuple[str, ...]  # Those that a drain has to move.
     pod_count: int
+    # This is True until our cordon, labels and deregistrations are undone. Workers of version 1 leave it out.
+    has_our_changes: bool | None = None
 
 
 class LookupResult(Value):
@@ -56,6 +58,7 @@ class LookupActivities:
             instance_id=node.instance_id,
             pods=tuple(names[:MOST_PODS_LISTED]),
             pod_count=len(names),
+            has_our_changes=node.record is not None,
         )
 
     async def _is_missing(self, group: str) -> bool:

@@ -12,7 +12,8 @@ from activities.drain.capacity import Capacity
 from activities.drain.deregistration import Deregistration
 from activities.drain.drain import Drain
 from activities.drain.volumes import may_have_volumes, wait_for_volumes
-from activities.model.balancers import Membership
+from activities.model.balancers import Balancer, Membership
+from activities.model.identity import NodeRef
 from activities.model.progress import Stopwatch, Waited
 from activities.model.requests import Deregistered, Drained, InstanceRef, NodeRemoval, Work
 from activities.runtime import metrics
@@ -58,20 +59,21 @@ class TerminationActivities:
         async def leave(stopwatch: Stopwatch) -> Waited:
             nonlocal memberships
             steps = Deregistration(balancers, work.instance_id, stopwatch)
-            # A search takes too long for a local attempt.
-            if activity.info().is_local and await balancers.candidates(
-                work.instance_id, work.policy, work.since
+            recorded = await self._recorded_balancers(work.node)
+            # Searching load balancers takes too long for a local attempt, so it is left to a scheduled one.
+            if activity.info().is_local and (
+                recorded or await balancers.candidates(work.instance_id, work.policy, work.since)
             ):
                 return stopwatch.ended("interrupted")
             # Controllers act on the labels by themselves, so this is already a deregistration.
             if work.urgent:
                 await editor.exclude_from_balancers(work.node)
-            if found := await steps.discover(work.policy, work.since):
-                await self._wait_for_neighbours(work, stopwatch)  # Or they would count as healthy targets.
+            if found := await steps.discover(work.policy, work.since, recorded):
+                await self._wait_for_other_cordons(work, stopwatch)  # Or they would count as healthy targets.
                 if not work.urgent and not self.services.cluster.nodes.is_watched:
                     await self.services.cluster.nodes.refresh()
             limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
-            note = await steps.spare_last_targets(found, limit, self.services.cluster.is_doomed)
+            note = await steps.spare_last_targets(found, limit, self.services.cluster.is_draining)
             memberships = await steps.memberships(found, work.since)
             if memberships or not work.urgent:
                 await editor.exclude_from_balancers(work.node, [item for item in memberships if item.in_use])
@@ -87,7 +89,7 @@ class TerminationActivities:
         services = self.services
 
         async def empty(stopwatch: Stopwatch) -> Waited:
-            await self._wait_for_neighbours(work, stopwatch)
+            await self._wait_for_other_cordons(work, stopwatch)
             drain = Drain(services.cluster, services.editor, work.node, work.policy, stopwatch)
             return await drain.run(services.uptime.check_awake)
 
@@ -143,10 +145,20 @@ class TerminationActivities:
         await editor.close_notices(removal.node, removal.returns_after)
         return False
 
-    async def _wait_for_neighbours(self, work: Work, stopwatch: Stopwatch) -> None:
+    async def _recorded_balancers(self, ref: NodeRef) -> list[Balancer]:
+        """Return the load balancers that an earlier attempt or an earlier drain has left."""
+        nodes = self.services.cluster.nodes
+        node = nodes.get(ref.uid)
+        # The informer saves a request on the usual path, but it may lack what another worker has just recorded.
+        if node is None or nodes.problem or not nodes.is_watched or not activity.info().is_local:
+            node = await self.services.cluster.read_node(ref)
+        return [membership.balancer for membership in node.record.balancers] if node and node.record else []
+
+    async def _wait_for_other_cordons(self, work: Work, stopwatch: Stopwatch) -> None:
+        """Wait until the nodes that terminate together with this one are cordoned, unless time is short."""
         is_near = (work.limits.ceiling or math.inf) - time.time() <= work.policy.ceiling_lead
-        is_seen = self.services.cluster.nodes.is_watched
-        if activity.info().attempt == 1 and is_seen and not (is_near or work.urgent):
+        is_watched = self.services.cluster.nodes.is_watched
+        if activity.info().attempt == 1 and is_watched and not (is_near or work.urgent):
             await self.services.cluster.arrivals.cordoned()
             stopwatch.charge()
 

@@ -23,7 +23,7 @@ LARGEST_FILE = 1024 * 1024
 MOST_VALUES = 50_000
 MERGE_KEY = "tag:yaml.org,2002:merge"
 # Pydantic names Python's types, which the file's author does not see.
-_SHAPES = {
+_TYPE_HINTS = {
     "tuple_type": "give a list, with `- ` before each item",
     "dict_type": "give `key: value` lines",
     "model_type": "give `key: value` lines",
@@ -33,8 +33,11 @@ _SHAPES = {
     "int_parsing": "give a whole number",
     "int_type": "give a whole number",
 }
-_STRAY = {"\t": "it has a tab; use spaces", "`": "it has a backtick; remove the Markdown around the settings"}
-_HARD_SPACE = re.compile(r"[ -]*([\w-]+: *)?\xa0")
+_CHARACTER_HINTS = {
+    "\t": "it has a tab; use spaces",
+    "`": "it has a backtick; remove the Markdown around the settings",
+}
+_NO_BREAK_SPACE = re.compile(r"[ -]*([\w-]+: *)?\xa0")
 
 
 def flag_of(field: str) -> str:
@@ -75,7 +78,7 @@ def _source_of(field: str) -> str:
 def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"{key_of(str(problem['loc'][-1]))} is required"
-    message = _SHAPES.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
+    message = _TYPE_HINTS.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
     if isinstance(problem["input"], dict | list):
         return message
     return f"{plain(repr(problem['input']), 80)} is not valid: {message[0].lower()}{message[1:]}"
@@ -85,7 +88,7 @@ def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = error.problem or ""
     if hint := next(
-        (hint for character, hint in _STRAY.items() if f"character {character!r}" in problem), None
+        (hint for character, hint in _CHARACTER_HINTS.items() if f"character {character!r}" in problem), None
     ):
         problem = hint
     elif error.context_mark and error.context_mark.line + 1 != line:  # An open quote or bracket shows later.
@@ -107,7 +110,7 @@ class _Document:
                 data = file.read(LARGEST_FILE + 1)
             if len(data) > LARGEST_FILE:
                 raise Misconfigured(f"{self._path} is larger than 1 MiB; is it the right file?")
-            self._refuse_hard_spaces(data)
+            self._refuse_no_break_spaces(data)
             # A `---` at either end makes an empty document.
             roots = [node for node in yaml.compose_all(data, yaml.SafeLoader) if not _is_null(node)]
             if not roots:
@@ -133,21 +136,21 @@ class _Document:
     def locate(self, place: Place) -> str:
         return next(self._places[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._places)
 
-    def _refuse_hard_spaces(self, data: bytes) -> None:
+    def _refuse_no_break_spaces(self, data: bytes) -> None:
         """Web pages put them in pasted text. YAML reads them as letters, and complains of some other line."""
         for number, line in enumerate(data.decode(errors="replace").splitlines(), 1):
-            if _HARD_SPACE.match(line):
+            if _NO_BREAK_SPACE.match(line):
                 raise Misconfigured(
                     f"{self._path}, line {number}: it has a no-break space; type plain spaces"
                 )
 
-    def _convert(self, node: yaml.Node, kind: object, place: Place, spelt: str) -> Any:
+    def _convert(self, node: yaml.Node, kind: object, place: Place, path: str) -> Any:
         """Scalars stay text for the model to read, so that a tag value of `true` or `007` is kept as written."""
-        self._places[place] = self._line(node) + f", {plain(spelt)}" * bool(spelt)
+        self._places[place] = self._line(node) + f", {plain(path)}" * bool(path)
         self._count()
         if isinstance(node, yaml.SequenceNode):
             return [
-                self._convert(item, kind, (*place, i), f"{spelt}[{i}]") for i, item in enumerate(node.value)
+                self._convert(item, kind, (*place, i), f"{path}[{i}]") for i, item in enumerate(node.value)
             ]
         if not isinstance(node, yaml.MappingNode):
             self.written[place] = node.value
@@ -157,7 +160,7 @@ class _Document:
         for name, (key, value) in self._entries(node, model).items():
             if model is None or not _is_null(value):  # A key with no value sets nothing.
                 inner = model.model_fields[name].annotation if model else _model_in(kind)
-                values[name] = self._convert(value, inner, (*place, name), f"{spelt}.{key}".lstrip("."))
+                values[name] = self._convert(value, inner, (*place, name), f"{path}.{key}".lstrip("."))
         return values
 
     def _entries(self, node: yaml.Node, model: type[BaseModel] | None) -> dict[str, tuple[str, yaml.Node]]:

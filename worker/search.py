@@ -12,7 +12,7 @@ from workflows.runtime.contract import SearchKey
 
 log = structlog.get_logger()
 
-_AWAY = (
+_TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
@@ -26,7 +26,7 @@ async def can_search(client: Client) -> bool:
     try:
         await client.count_workflows(" AND ".join(f"{key} = 'none'" for key in SearchKey))
     except RPCError as error:
-        if error.status in _AWAY:
+        if error.status in _TRANSIENT:
             raise
         return False
     return True
@@ -41,7 +41,7 @@ async def register_search_attributes(client: Client) -> bool:
             request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keys)
             await client.operator_service.add_search_attributes(request)
         except RPCError as error:
-            if error.status in _AWAY:
+            if error.status in _TRANSIENT:
                 raise
             if not await can_search(client):  # Or another replica has just added them.
                 _SEARCHING.turn_off(Denied(f"the Keyword search attributes {', '.join(SearchKey)} ({error})"))

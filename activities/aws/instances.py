@@ -36,7 +36,7 @@ class Instances:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
         self._asked: dict[str, asyncio.Future[Instance | None]] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._batches: set[asyncio.Task[None]] = set()
         self._group_tags = SharedReads(self._describe_tags, keep=3600)
         self._reading_tags = Feature("read-group-tags")
@@ -46,7 +46,7 @@ class Instances:
         if instance_id not in self._asked:
             self._asked[instance_id] = answer = asyncio.get_running_loop().create_future()
             answer.add_done_callback(lambda done: done.exception())
-            self._batches.add(batch := asyncio.create_task(self._answer()))
+            self._batches.add(batch := asyncio.create_task(self._describe_batch()))
             batch.add_done_callback(self._batches.discard)
         return await asyncio.shield(self._asked[instance_id])
 
@@ -62,8 +62,8 @@ class Instances:
         self._reading_tags.works()
         return tags
 
-    async def _answer(self) -> None:
-        async with self._turn:
+    async def _describe_batch(self) -> None:
+        async with self._lock:
             asked = {key: self._asked.pop(key) for key in list(islice(self._asked, BATCH))}
             try:
                 found = await self._describe(list(asked)) if asked else {}

@@ -29,11 +29,11 @@ class PatientAws(Aws):
             try:
                 return await super().call(service, method, **params)
             except Unavailable as error:
-                if not self._may_pass(error, attempt, began):
+                if not self._should_retry(error, attempt, began):
                     raise
             await asyncio.sleep(min(LONGEST_PAUSE, 0.1 * 2**attempt) * random.uniform(0.5, 1))
 
-    def _may_pass(self, error: Unavailable, attempt: int, began: float) -> bool:
+    def _should_retry(self, error: Unavailable, attempt: int, began: float) -> bool:
         if isinstance(error, Denied):
             return False
         if not isinstance(error, AwsError) or error.code in _SERVER_FAULTS:

@@ -12,10 +12,10 @@ class RateLimiter:
         self._burst = max(1.0, 4 * per_second)
         self._tokens = self._burst
         self._filled_at = time.monotonic()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def wait(self) -> None:
-        async with self._turn:
+        async with self._lock:
             while self._refill() < 1:
                 await asyncio.sleep((1 - self._tokens) / self._rate)
             self._tokens -= 1

@@ -20,6 +20,7 @@ HEALTH_AGE = 15.0
 
 
 def is_last_healthy(instance_id: str, targets: Iterable[Target], is_doomed: Callable[[str], bool]) -> bool:
+    """Return whether the instance is healthy and `is_doomed` says that every other healthy one is leaving."""
     healthy = {target.instance_id for target in targets if target.healthy}
     return instance_id in healthy and all(is_doomed(other) for other in healthy - {instance_id})
 
@@ -30,8 +31,15 @@ class Deregistration:
         self._instance_id = instance_id
         self._stopwatch = stopwatch
 
-    async def discover(self, policy: Policy, since: float) -> list[Balancer]:
-        candidates = await self._balancers.candidates(self._instance_id, policy, since)
+    async def discover(
+        self, policy: Policy, since: float, recorded: Iterable[Balancer] = ()
+    ) -> list[Balancer]:
+        """Return the load balancers that the instance is in, or is still draining from.
+
+        `recorded` names those that we have left before. A Classic listing can omit an instance that is draining.
+        """
+        listed = await self._balancers.candidates(self._instance_id, policy, since)
+        candidates = list(dict.fromkeys([*listed, *recorded]))
         self._stopwatch.progress = Progress(waiting_for=f"a search of {len(candidates)} load balancers")
         return [balancer for balancer in candidates if await self._membership(balancer, since)]
 

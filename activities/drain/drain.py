@@ -63,6 +63,7 @@ class Drain:
     async def _converge(self, check_awake: Callable[[], None]) -> Waited:
         while True:
             self._wake.clear()
+            self._collect_requests()
             await self._pods.ready()
             await self._keep_cordoned()
             if not self._remaining():
@@ -79,11 +80,11 @@ class Drain:
             for pod, wait in zip(situation.pods, plan.waits, strict=True):
                 if wait.state == "surging":
                     await self._surge.start(pod)
-            if ending := self._keep_time(plan, dead):
+            if ending := self._update_clocks(plan, dead):
                 return ending
             await wait_for_event(self._wake, PASS_INTERVAL)
 
-    def _keep_time(self, plan: Plan, dead: bool) -> Waited | None:
+    def _update_clocks(self, plan: Plan, dead: bool) -> Waited | None:
         watch = self._stopwatch
         watch.progress = summarize(plan, dead, tuple(self._surge.notes.values()))
         surging = any(wait.state == "surging" for wait in plan.waits)
@@ -127,6 +128,7 @@ class Drain:
         return sorted(pods, key=lambda pod: pod.full_name)
 
     def _has_seen_a_removal(self) -> bool:
+        """Return whether the informer shows one of our own removals, which proves it newer than the cordon."""
         return any(pod is None or pod.terminating for pod in map(self._pods.get, self._removed))
 
     def _keeps_returning(self, pod: Pod) -> bool:
@@ -156,19 +158,23 @@ class Drain:
         self._attempts[uid] = (time.monotonic(), attempt)
         request = asyncio.create_task(self._request(removal, attempt))
         self._requests.add(request)
-        request.add_done_callback(self._requests.discard)
+        request.add_done_callback(lambda _: self._wake.set())
+
+    def _collect_requests(self) -> None:
+        """Forget the finished requests. An unexpected error in one is raised, so that the drain is retried."""
+        for request in [request for request in self._requests if request.done()]:
+            self._requests.remove(request)
+            request.result()
 
     async def _request(self, removal: Removal, attempt: Attempt) -> None:
-        pod = removal.pod
-        outcome = await remove(self._cluster, removal)
-        if outcome is Outcome.LEAVING:
-            self._removed.add(pod.uid)
-        refusal = outcome if isinstance(outcome, Refusal) else None
-        answered = attempt.model_copy(update={"answered": True, "refusal": refusal})
+        pod, answered = removal.pod, attempt.model_copy(update={"answered": True, "refusal": None})
+        match await remove(self._cluster, removal):
+            case Refusal() as refusal:
+                self._attempts[pod.uid] = (time.monotonic(), answered.model_copy(update={"refusal": refusal}))
+                return
+            case Outcome.LEAVING:
+                self._removed.add(pod.uid)
         self._attempts[pod.uid] = (time.monotonic(), answered)
-        self._wake.set()
-        if refusal:
-            return
         if pod.owner and pod.uid not in self._first_seen:
             self._owners_that_returned.add(pod.owner)
         if removal.force:

@@ -1,12 +1,14 @@
 """Puts a drained node back into service, undoing our own changes and only those."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import structlog
 
 from activities.aws.balancers import Balancers
 from activities.kube.cluster import Cluster
-from activities.kube.cordon import NodeEditor
+from activities.kube.cordon import NewDrain, NodeEditor
+from activities.model.balancers import Membership
 
 log = structlog.get_logger()
 
@@ -22,21 +24,32 @@ class Clients(Protocol):
     def balancers(self) -> Balancers: ...
 
 
-async def restore(services: Clients, instance_id: str) -> str:
+async def restore(services: Clients, instance_id: str, *, is_retry: bool = False) -> str:
+    """Undo our changes to the instance's Node unless a drain needs them, and return what happened."""
     await services.cluster.nodes.refresh()
     node = services.cluster.node_of(instance_id)
     if node is None or node.record is None:
         return "there was nothing of ours to undo"
+    memberships = node.record.balancers
     if any(notice.is_terminating for notice in node.record.notices):
+        if is_retry:  # An earlier attempt may have registered the targets before the termination began.
+            await _deregister(services, instance_id, memberships)
         return "the node is being terminated, so it stays cordoned"
-    # Targets first: the record that names them goes with the cordon.
-    left_out = [
-        membership.balancer.name
-        for membership in node.record.balancers
-        if not await services.balancers.register(membership, instance_id)
-    ]
-    await services.editor.undo(node.ref)
+    # Register the targets first, because the undo erases the record that names them.
+    registered = [each for each in memberships if await services.balancers.register(each, instance_id)]
+    try:
+        await services.editor.undo(node.ref, expected=node.record.notices)
+    except NewDrain:
+        # The new drain may have searched the load balancers before the targets were back, and missed them.
+        await _deregister(services, instance_id, registered)
+        return "another drain of the node has begun, so it stays cordoned"
+    left_out = [each.balancer.name for each in memberships if each not in registered]
     log.info("node restored", instance=instance_id, node=node.name)
     if left_out:
         return f"our cordon and labels are undone, but we may not register it again in {', '.join(left_out[:10])}"
     return "our cordon, labels and deregistrations are undone"
+
+
+async def _deregister(services: Clients, instance_id: str, memberships: Sequence[Membership]) -> None:
+    for membership in memberships:
+        await services.balancers.deregister(membership, instance_id)

@@ -76,9 +76,8 @@ class Surge:
         if under_way or self._tried.get(name) == deployment.version:
             return
         if name in self._restarted:
-            if (
-                deployment.generation >= self._restarted[name]
-            ):  # Its pod came back here, or the change was undone.
+            # The restart is over but the pod is here: it was scheduled back, or someone undid the restart.
+            if deployment.generation >= self._restarted[name]:
                 self._give_up(name, "a restart did not move it off the node")
             return
         template = {"metadata": {"annotations": {RESTART_ANNOTATION: datetime.now(UTC).isoformat()}}}
@@ -104,12 +103,9 @@ class Surge:
         self._verdicts.pop(name, None)
 
     async def _opted_in(self, pod: Pod) -> Deployment | None:
-        informer = self._cluster.deployments
-        if not self._policy.with_surge or not pod.deployment or informer.denied:
+        if not (self._policy.with_surge and pod.deployment and await self._cluster.load_deployments()):
             return None
-        if not informer.loaded:
-            await informer.ready()
-        deployment = next(iter(informer.under(f"{pod.namespace}/{pod.deployment}")), None)
+        deployment = next(iter(self._cluster.deployments.under(f"{pod.namespace}/{pod.deployment}")), None)
         choices = (pod.surges, deployment and deployment.opts_in, self._policy.surge_all)
         return deployment if next(choice for choice in choices if choice is not None) else None
 
@@ -119,7 +115,9 @@ class Surge:
             for budget in self._cluster.budgets.under(pod.namespace)
         ):
             return True
-        doomed = {node.name for node in self._cluster.nodes.all() if node.unschedulable} | set(self._leaving)
+        cordoned = {node.name for node in self._cluster.nodes.all() if node.unschedulable} | set(
+            self._leaving
+        )
         path = f"/api/v1/namespaces/{pod.namespace}/pods"
         serving = [
             sibling
@@ -127,7 +125,7 @@ class Surge:
             for sibling in map(parse_pod, page["items"])
             if sibling.ready and not sibling.terminating
         ]
-        return bool(serving) and all(sibling.node in doomed for sibling in serving)
+        return bool(serving) and all(sibling.node in cordoned for sibling in serving)
 
     async def _obstacle(self, deployment: Deployment, pod: Pod) -> str | None:
         if not self._cluster.restarting.worth_trying:

@@ -44,25 +44,27 @@ async def forecast(sources: Sources, notices: Sequence[InstanceEvent], slots: Sl
 
 
 class _Forecaster:
-    def __init__(self, sources: Sources, subjects: Sequence[tuple[InstanceEvent, Identity]]) -> None:
+    def __init__(self, sources: Sources, instances: Sequence[tuple[InstanceEvent, Identity]]) -> None:
         self._sources = sources
-        self._subjects = subjects
+        self._instances = instances
         self._began = time.time()
-        self._leaving = {notice.instance_id for notice, _ in subjects}
-        self._survey = Survey(sources.cluster, [node.name for _, i in subjects if (node := _drained_node(i))])
+        self._leaving = {notice.instance_id for notice, _ in instances}
+        self._survey = Survey(
+            sources.cluster, [node.name for _, i in instances if (node := _drained_node(i))]
+        )
         self._notes = self._survey.notes
 
     async def run(self, slots: SlotsState | None) -> Forecast:
         cluster, survey = self._sources.cluster, self._survey
         evictions = await survey.read()
-        nodes = [await self._terminate(notice, identity, evictions) for notice, identity in self._subjects]
-        doomed = {node.name for node in cluster.nodes.all() if cluster.is_doomed(node.instance_id)}
+        nodes = [await self._terminate(notice, identity, evictions) for notice, identity in self._instances]
+        draining = {node.name for node in cluster.nodes.all() if cluster.is_draining(node.instance_id)}
         return Forecast(
             time=self._began,
             nodes=tuple(nodes),
             surges=tuple(survey.surges.values()),
-            outages=find_outages(survey.pods, [pod for node in nodes for pod in node.pods], doomed),
-            hold=forecast_hold(slots, nodes, self._subjects[0][1].policy.hold_after_forced),
+            outages=find_outages(survey.pods, [pod for node in nodes for pod in node.pods], draining),
+            hold=forecast_hold(slots, nodes, self._instances[0][1].policy.hold_after_forced),
             notes=tuple(dict.fromkeys(self._notes)),
         )
 
@@ -140,15 +142,17 @@ class _Forecaster:
     ) -> tuple[BalancerForecast, ...] | None:
         policy, balancers, found = identity.policy, self._sources.balancers, []
 
-        def is_doomed(other: str) -> bool:
-            return other in self._leaving or self._sources.cluster.is_doomed(other)
+        def is_leaving(other: str) -> bool:
+            return other in self._leaving or self._sources.cluster.is_draining(other)
 
         unused = Stopwatch(Limits(patience=0, dead_kubelet=0, work=0), Spent(), time.time)
         try:
             for balancer in await Deregistration(balancers, instance_id, unused).discover(
                 policy, self._began
             ):
-                last = is_last_healthy(instance_id, await balancers.targets(balancer, self._began), is_doomed)
+                last = is_last_healthy(
+                    instance_id, await balancers.targets(balancer, self._began), is_leaving
+                )
                 found.append(
                     BalancerForecast(
                         name=balancer.name,

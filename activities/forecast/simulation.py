@@ -67,12 +67,12 @@ class Simulation:
     def _wait(self, plan: Plan) -> bool:
         """Move the clocks on to the first second at which the decision is another. False if none comes."""
 
-        def decides_anew(seconds: int) -> bool:
+        def decision_changes(seconds: int) -> bool:
             later = decide(self._after(plan, seconds))
             return bool(later.removals) or later.gives_up
 
         seconds = range(1, math.ceil(min(self._time_left(plan), LONGEST_DURATION)) + 1)
-        if (index := bisect_left(seconds, True, key=decides_anew)) == len(seconds):
+        if (index := bisect_left(seconds, True, key=decision_changes)) == len(seconds):
             self._elapsed += self._time_left(plan)
             return False
         if plan.patience_runs and 0 < self._now.patience_left <= seconds[index]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from activities.drain.eviction import Refusal, Removal, Why, remove
+from activities.drain.eviction import Outcome, Refusal, Removal, Why, remove
 from activities.drain.surge import Surge
 from activities.forecast.evictions import Account, Evictions, parse_account
 from activities.forecast.readonly import SimulatingKubeApi
@@ -26,7 +26,7 @@ class Survey:
         self._cluster = cluster
         self._leaving = leaving
         self._reads_budgets = True
-        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._semaphore = asyncio.Semaphore(AT_ONCE)
 
     async def read(self) -> Evictions:
         on_nodes = await self._list([("/api/v1/pods", f"spec.nodeName={node}") for node in self._leaving])
@@ -41,10 +41,9 @@ class Survey:
 
     async def surging(self, pods: Sequence[Pod], policy: Policy) -> dict[str, str]:
         if policy.with_surge:
-            for informer in (self._cluster.budgets, self._cluster.deployments):
-                with suppress(Unavailable):  # The surge goes on without a denied one, and raises otherwise.
-                    await informer.ready()
-            if self._cluster.deployments.denied:
+            with suppress(Unavailable):  # Surges can be predicted without the budgets.
+                await self._cluster.budgets.ready()
+            if not await self._cluster.load_deployments():
                 self.notes.append(f"Surges are left out ({self._cluster.deployments.problem}).")
         surge, staying = Surge(self._cluster, policy, self._leaving), [p for p in pods if not p.terminating]
         for pod in staying:
@@ -67,14 +66,13 @@ class Survey:
         if not isinstance(self._cluster.api, SimulatingKubeApi):
             return {}
 
-        async def ask(pod: Pod) -> Refusal | None:
-            async with self._turns:
-                outcome = await remove(self._cluster, Removal(pod=pod))
-                return outcome if isinstance(outcome, Refusal) else None
+        async def ask(pod: Pod) -> Outcome | Refusal:
+            async with self._semaphore:
+                return await remove(self._cluster, Removal(pod=pod))
 
         pods = [pod for node in self._leaving for pod in self.pods_on(node) if not pod.terminating]
         answers = zip(pods, await asyncio.gather(*map(ask, pods)), strict=True)
-        refusals = {pod.uid: refusal for pod, refusal in answers if refusal}
+        refusals = {pod.uid: answer for pod, answer in answers if isinstance(answer, Refusal)}
         if failed := [refusal.message for refusal in refusals.values() if refusal.why == Why.ERROR]:
             self.notes.append(f"The dry run of {len(failed)} of {len(pods)} evictions failed ({failed[0]}).")
         heeded = (Why.RULE,) if self._reads_budgets else (Why.RULE, Why.BUDGET)
@@ -82,7 +80,7 @@ class Survey:
 
     async def _list(self, listings: Sequence[tuple[str, str]]) -> list[Json]:
         async def read(path: str, selector: str) -> list[Json]:
-            async with self._turns:
+            async with self._semaphore:
                 pages = self._cluster.api.pages(path, fieldSelector=selector)
                 return [item async for page in pages for item in page["items"]]
 

@@ -10,7 +10,7 @@ from activities.kube.deployments import parse_deployment
 from activities.kube.informer import Informer
 from activities.kube.nodes import Node, parse_node
 from activities.kube.pods import Pod, parse_budget, parse_pod
-from activities.model.errors import Denied
+from activities.model.errors import Denied, Unavailable
 from activities.model.identity import NodeRef
 from activities.model.values import Value
 from activities.runtime.features import Feature
@@ -28,9 +28,12 @@ def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
 
 class Cluster:
     def __init__(self, api: KubeApi, *, with_surge: bool = True) -> None:
+        """`with_surge` starts the Deployment informer at once. Otherwise its first use starts it."""
         self.api = api
         self.arrivals = Arrivals(self.node_of)
-        self._with_surge = with_surge
+        self._deployments_wanted = asyncio.Event()
+        if with_surge:
+            self._deployments_wanted.set()
         self.restarting = Feature("restart-deployments")
         self.deleting_pods = Feature("delete-pods")
         self.deleting_nodes = Feature("delete-nodes")
@@ -73,8 +76,32 @@ class Cluster:
         )
 
     async def run(self) -> None:
-        surge = [self.deployments.run()] if self._with_surge else []
-        await asyncio.gather(self.nodes.run(), self.budgets.run(), self.attachments.run(), *surge)
+        await asyncio.gather(
+            self.nodes.run(), self.budgets.run(), self.attachments.run(), self._run_deployments()
+        )
+
+    async def _run_deployments(self) -> None:
+        await self._deployments_wanted.wait()
+        await self.deployments.run()
+
+    async def load_deployments(self) -> bool:
+        """Start the Deployment informer if need be, and wait for its first listing. Return False if denied.
+
+        A run keeps the policy that it began with, so it can want a surge from a worker that has surge off.
+        """
+        self._deployments_wanted.set()
+        if not self.deployments.loaded:
+            try:
+                await self.deployments.ready()
+            except Unavailable:
+                if not self.deployments.denied:
+                    raise
+        return not self.deployments.denied
+
+    async def read_node(self, ref: NodeRef) -> Node | None:
+        """Read the Node from the API server. Return None if it is gone, or if another Node has its name."""
+        body = await self.api.find(ref.path)
+        return parse_node(body) if body and body["metadata"]["uid"] == ref.uid else None
 
     async def read_claim(self, namespace: str, name: str) -> Json | None:
         """None if there is no such claim or, as `reading_claims` then shows, we may not read it."""
@@ -86,9 +113,12 @@ class Cluster:
         self.reading_claims.works()
         return claim
 
-    def is_doomed(self, instance_id: str) -> bool:
+    def is_draining(self, instance_id: str) -> bool:
+        """Return whether one of our runs has cordoned the instance's Node, for a termination or by hand."""
         node = self.node_of(instance_id)
         return node is not None and node.record is not None and node.unschedulable
+
+    is_doomed = is_draining  # Version 1 released the method under this name.
 
     async def probe(self) -> None:
         await self.api.call("GET", "/api/v1/nodes", limit=1)

@@ -1,6 +1,6 @@
 """Every change that we make to a Node. Each is one patch, which also records that the change is ours."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from activities.kube.api import Json, Refused
 from activities.kube.cluster import Cluster
@@ -10,7 +10,6 @@ from activities.kube.nodes import (
     RECORD_ANNOTATION,
     Node,
     NodeRecord,
-    parse_node,
 )
 from activities.model.balancers import Membership
 from activities.model.errors import Denied, Unavailable
@@ -21,6 +20,10 @@ from activities.model.identity import NodeRef
 MOST_BALANCERS_RECORDED = 400
 
 Change = Callable[[Node, NodeRecord], tuple[NodeRecord | None, Json]]
+
+
+class NewDrain(Exception):
+    """A drain has been recorded on the Node since the caller decided to undo our changes."""
 
 
 class NodeEditor:
@@ -38,6 +41,9 @@ class NodeEditor:
         return await self._edit(ref, change)
 
     async def record(self, ref: NodeRef, notice: InstanceEvent) -> bool:
+        """Add an event to the Node's record, without cordoning the Node."""
+        # Every replica records the same event, so trusting the informer saves a patch for each. No other change
+        # may be skipped like this: only the patch's precondition shows that the informer's copy is current.
         if (node := self._cluster.nodes.get(ref.uid)) and node.record and notice in node.record.notices:
             return True
         return await self._edit(ref, lambda _, record: (record.with_notices([notice]), {}))
@@ -61,8 +67,15 @@ class NodeEditor:
 
         return await self._edit(ref, change)
 
-    async def undo(self, ref: NodeRef) -> bool:
+    async def undo(self, ref: NodeRef, expected: Collection[InstanceEvent] | None = None) -> bool:
+        """Remove our cordon, labels and record. Raise `NewDrain` if the record has events beyond `expected`.
+
+        The check is made on the version that is patched, so no cordon can come between the two.
+        """
+
         def change(_: Node, record: NodeRecord) -> tuple[None, Json]:
+            if expected is not None and any(event not in expected for event in record.notices):
+                raise NewDrain(ref.name)
             uncordon = {"spec": {"unschedulable": None}} if record.cordoned else {}
             return None, {"metadata": {"labels": dict.fromkeys(record.labels)}, **uncordon}
 
@@ -85,10 +98,9 @@ class NodeEditor:
         # The mirror's copy saves a request. The version precondition catches it when it is behind.
         if (cached := self._cluster.nodes.get(ref.uid)) and await self._patch(cached, change):
             return True
-        body = await self._cluster.api.find(ref.path)
-        if body is None or body["metadata"]["uid"] != ref.uid:
+        if (node := await self._cluster.read_node(ref)) is None:
             return False
-        if await self._patch(parse_node(body), change):
+        if await self._patch(node, change):
             return True
         raise Unavailable(f"Node {ref.name} changed while it was being patched")
 

@@ -45,7 +45,7 @@ def parse_deployment(body: Mapping[str, Any]) -> Deployment:
         name=meta["name"],
         version=meta["resourceVersion"],
         generation=meta["generation"],
-        selector=_spell_selector(spec["selector"]),
+        selector=_format_selector(spec["selector"]),
         opts_in=read_opt_in(meta.get("annotations") or {}),
         restarted_at=(spec["template"].get("metadata", {}).get("annotations") or {}).get(RESTART_ANNOTATION),
         rolling=status.get("observedGeneration") != meta["generation"]
@@ -73,7 +73,7 @@ def _count(amount: int | str, replicas: int) -> float:
     return replicas * int(amount.rstrip("%")) / 100 if isinstance(amount, str) else amount
 
 
-def _spell_selector(selector: Mapping[str, Any]) -> str:
+def _format_selector(selector: Mapping[str, Any]) -> str:
     forms = {
         "In": "{key} in ({values})",
         "NotIn": "{key} notin ({values})",

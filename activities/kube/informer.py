@@ -48,7 +48,7 @@ class Informer(Generic[T]):
         self._version: str | None = None
         self._refresh_wanted = asyncio.Event()
         self._fresh_as_of = 0.0
-        self._cache_will_do = False
+        self._refreshes: list[bool] = []  # This holds the `is_recent` of each refresh that is waiting.
         self.problem: Unavailable | None = None
 
     @property
@@ -89,7 +89,7 @@ class Informer(Generic[T]):
 
         A sole caller that has seen a change of its own in the copy may settle for any state since then.
         """
-        self._cache_will_do = is_recent
+        self._refreshes.append(is_recent)
         self._refresh_wanted.set()
         await self._newer_than(time.monotonic())
 
@@ -122,20 +122,20 @@ class Informer(Generic[T]):
 
     async def _catch_up(self) -> None:
         began = time.monotonic()
-        wanted = self._refresh_wanted.is_set() or self.problem is not None
+        refreshes, self._refreshes = self._refreshes, []
+        wanted = bool(refreshes) or self.problem is not None
         self._refresh_wanted.clear()
         # A short watch proves a large collection current for far less than a listing, but takes a second.
         if self._version is None or (wanted and self._query):
-            await self._list(**self._from_cache(wanted))
+            await self._list(**self._list_options(wanted, is_recent=bool(refreshes) and all(refreshes)))
         elif not wanted:
             return
         elif not await self._watch(1):
             await self._list()
         self._fresh_as_of, self.problem = began, None
         self._changed()
-        if (
-            wanted and self._query
-        ):  # A drain that is done cancels us now, which spares a watch and its connection.
+        if wanted and self._query:
+            # A drain that has finished cancels the informer during this pause, which saves opening a watch.
             await asyncio.sleep(0.05)
 
     async def _follow(self) -> None:
@@ -145,10 +145,9 @@ class Informer(Generic[T]):
             await wait_for_event(self._refresh_wanted, self._poll_interval)
             self._version = None
 
-    def _from_cache(self, wanted: bool) -> dict[str, str]:
+    def _list_options(self, wanted: bool, *, is_recent: bool) -> dict[str, str]:
         """The server's cache has an index by node. Before Kubernetes 1.31, any other list reads every pod."""
-        will_do, self._cache_will_do = self._cache_will_do, False
-        if will_do and self._version:  # A limit would send the request to etcd.
+        if is_recent and self._version:  # A limit would send the request to etcd.
             return {"resourceVersion": self._version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
         # The watch that follows a first listing makes up for its lag.
         return {"resourceVersion": "0"} if self._query and not (wanted or self.loaded) else {}

@@ -15,9 +15,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from activities.model.errors import Denied, Unavailable
+from activities.model.errors import Denied, Misconfigured, Unavailable
 from activities.model.progress import Checkpoint, Progress, Spent, Stopwatch, Waited
 from activities.model.requests import InstanceRef, Timed
+from activities.model.values import plain
 from activities.runtime import metrics
 from activities.runtime.tasks import alongside
 from activities.runtime.uptime import Uptime
@@ -57,48 +58,66 @@ class _Inbound(ActivityInboundInterceptor):
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         info = activity.info()
-        structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, **_subject(input))
+        structlog.contextvars.bind_contextvars(workflow_id=info.workflow_id, **_log_fields(input))
         _details.set([])
         if info.is_local:
-            return await self._try_briefly(input, info)
+            return await self._run_local(input, info)
         try:
             self._uptime.check_awake()
-            async with alongside(_keep_beating(info)):
+            async with alongside(_keep_heartbeating(info)):
                 return await super().execute_activity(input)
-        except Unavailable as error:
-            if info.attempt & (info.attempt - 1) == 0:  # Attempts 1, 2, 4, 8...: an outage stays readable.
-                say = log.error if isinstance(error, Denied) else log.warning
-                say("step will be retried", step=info.activity_type, attempt=info.attempt, cause=str(error))
-            if info.attempt in TELLING_ATTEMPTS and input.args and isinstance(input.args[0], InstanceRef):
-                await _tell_run(TROUBLE_SIGNAL, f"{info.activity_type} keeps failing: {error}")
+        except ApplicationError:
+            raise  # The activity has itself decided whether and when it is retried.
+        except Exception as error:  # noqa: BLE001 - it is reported, and raised again with a delay
+            await _report_failure(error, input, info)
             delay = min(LONGEST_RETRY_DELAY, 0.2 * info.attempt) * random.uniform(0.5, 1)
-            raise _expected(str(error), delay) from None
+            raise _retryable(_describe(error), delay) from None
         except asyncio.CancelledError:
             if _cancel_requested():
                 raise
-            raise _expected("handed over to another worker", 0.01) from None
+            raise _retryable("handed over to another worker", 0.01) from None
 
-    async def _try_briefly(self, input: ExecuteActivityInput, info: activity.Info) -> Any:
+    async def _run_local(self, input: ExecuteActivityInput, info: activity.Info) -> Any:
         """A scheduled attempt follows a failure, and reports it. Temporal's own timeout would log warnings."""
         assert info.start_to_close_timeout
         try:
             self._uptime.check_awake()
             async with asyncio.timeout(info.start_to_close_timeout.total_seconds() * LOCAL_SHARE):
                 return await super().execute_activity(input)
-        except (Unavailable, TimeoutError, asyncio.CancelledError) as error:
-            raise ApplicationError(
-                str(error) or "not done in time", category=ApplicationErrorCategory.BENIGN
-            ) from None
+        except ApplicationError:
+            raise
+        except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - a scheduled attempt follows
+            raise ApplicationError(_describe(error), category=ApplicationErrorCategory.BENIGN) from None
 
 
-def _subject(input: ExecuteActivityInput) -> dict[str, object]:
+async def _report_failure(error: Exception, input: ExecuteActivityInput, info: activity.Info) -> None:
+    """Log the failure, and tell the run if one of its steps keeps failing."""
+    cause = _describe(error)
+    # Only attempts 1, 2, 4, 8 and so on are logged, which keeps the log of an outage readable.
+    if info.attempt.bit_count() == 1:
+        is_outage = isinstance(error, Unavailable) and not isinstance(error, Denied)
+        trace = {} if isinstance(error, Unavailable | Misconfigured) else {"exc_info": error}
+        say = log.warning if is_outage else log.error
+        say("step will be retried", step=info.activity_type, attempt=info.attempt, cause=cause, **trace)
+    # The other activities are no step of a run, so no status could show the cause. The Temporal UI shows it.
+    if info.attempt in TELLING_ATTEMPTS and input.args and isinstance(input.args[0], InstanceRef):
+        await _signal_run(TROUBLE_SIGNAL, f"{info.activity_type} keeps failing: {cause}")
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, Unavailable | Misconfigured):
+        return str(error)
+    return f"{type(error).__name__}: {plain(str(error))}".removesuffix(": ")
+
+
+def _log_fields(input: ExecuteActivityInput) -> dict[str, object]:
     request = input.args[0] if input.args else None
     node = getattr(request, "node", None)
     return {"instance": getattr(request, "instance_id", None), "node": getattr(node, "name", node)}
 
 
-def _expected(message: str, retry_in: float) -> ApplicationError:
-    _beat()
+def _retryable(message: str, retry_in: float) -> ApplicationError:
+    _heartbeat()
     delay = timedelta(seconds=retry_in)
     return ApplicationError(message, category=ApplicationErrorCategory.BENIGN, next_retry_delay=delay)
 
@@ -108,14 +127,14 @@ def _cancel_requested() -> bool:
     return details is not None and (details.cancel_requested or details.paused or details.reset)
 
 
-def _beat() -> None:
+def _heartbeat() -> None:
     activity.heartbeat(*([read() for read in _details.get()] or activity.info().heartbeat_details))
 
 
-async def _keep_beating(info: activity.Info) -> None:
+async def _keep_heartbeating(info: activity.Info) -> None:
     while info.heartbeat_timeout:
         await asyncio.sleep(info.heartbeat_timeout.total_seconds() / HEARTBEATS_PER_TIMEOUT)
-        _beat()
+        _heartbeat()
 
 
 async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awaitable[Waited]]) -> Waited:
@@ -128,7 +147,7 @@ async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awai
     _waits.add(stopwatch)
     try:
         with uptime.measuring():
-            async with alongside(_report(stopwatch, work.turn)):
+            async with alongside(_report_progress(stopwatch, work.turn)):
                 return await wait(stopwatch)
     except asyncio.CancelledError:
         details = activity.cancellation_details()
@@ -139,7 +158,7 @@ async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awai
         _waits.discard(stopwatch)
 
 
-async def _tell_run(signal: str, payload: object) -> bool:
+async def _signal_run(signal: str, payload: object) -> bool:
     info = activity.info()
     assert info.workflow_id
     run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
@@ -149,7 +168,7 @@ async def _tell_run(signal: str, payload: object) -> bool:
     return False
 
 
-async def _report(stopwatch: Stopwatch, turn: int) -> None:
+async def _report_progress(stopwatch: Stopwatch, turn: int) -> None:
     quiet_since, reported, pause = time.monotonic(), (Progress(), stopwatch.spent.forced), 0.5
     while True:
         await asyncio.sleep(0.5)
@@ -162,7 +181,7 @@ async def _report(stopwatch: Stopwatch, turn: int) -> None:
         if (progress, forced) == reported or not (progress.blocked or forced or is_slow):
             continue
         checkpoint = Checkpoint(turn=turn, time=time.time(), progress=progress, spent=stopwatch.spent)
-        if await _tell_run(PROGRESS_SIGNAL, checkpoint):
+        if await _signal_run(PROGRESS_SIGNAL, checkpoint):
             reported, quiet_since = (progress, forced), 0
             # Ever less often, so that a pod which flaps for two days cannot fill the history.
             await asyncio.sleep(pause)

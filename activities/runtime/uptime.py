@@ -54,7 +54,7 @@ class Uptime:
         return {name: problem for name, problem in zip(self._probes, answers, strict=True) if problem}
 
     async def run(self) -> None:
-        await asyncio.gather(self._count(), self._notice_freezes())
+        await asyncio.gather(self._count(), self._detect_freezes())
 
     async def _count(self) -> None:
         was_up = True
@@ -68,7 +68,7 @@ class Uptime:
                 self._seconds += elapsed
             was_up = is_up or not self._in_use.is_set()
 
-    async def _notice_freezes(self) -> None:
+    async def _detect_freezes(self) -> None:
         while True:
             self._ticked_at = time.monotonic()
             await asyncio.sleep(_TICK)

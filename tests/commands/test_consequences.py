@@ -13,12 +13,15 @@ def status(*causes, **fields):
         )
         for cause in map(Cause, causes)
     ]
-    heard = [NoticeStatus(key=notice.key, title=notice.title, state="open") for notice in notices]
-    return Status(instance_id="i-01234567", started=0, step=Step.DRAIN, summary="", notices=heard, **fields)
+    events = [
+        NoticeStatus(key=notice.key, title=notice.title, state="open", cause=notice.cause)
+        for notice in notices
+    ]
+    return Status(instance_id="i-01234567", started=0, step=Step.DRAIN, summary="", notices=events, **fields)
 
 
 @pytest.mark.parametrize(
-    ("order", "kind", "causes", "step", "kills"),
+    ("signal", "kind", "causes", "step", "kills"),
     [
         ("abort", "terminate", ["hook"], "slot", True),
         ("abort", "terminate", ["spot"], "drain", True),
@@ -35,8 +38,8 @@ def status(*causes, **fields):
         ("skip", "launch", ["launch"], "find-node", False),
     ],
 )
-def test_the_operator_is_warned_when_pods_would_die(order, kind, causes, step, kills):
-    assert consequence(SignalName(order), kind, status(*causes), Step(step)).kills_pods is kills
+def test_the_operator_is_warned_when_pods_would_die(signal, kind, causes, step, kills):
+    assert consequence(SignalName(signal), kind, status(*causes), Step(step)).kills_pods is kills
 
 
 def test_skipping_the_last_wait_before_the_release_lists_whatever_pods_remain():

@@ -5,9 +5,9 @@ from activities.kube import arrivals
 
 
 def test_a_drain_waits_for_the_cordons_that_are_expected_and_for_no_others():
-    nodes = {name: SimpleNamespace(unschedulable=False) for name in ("doomed", "stale", "staying")}
+    nodes = {name: SimpleNamespace(unschedulable=False) for name in ("terminating", "stale", "staying")}
     expected = arrivals.Arrivals(nodes.get)
-    for name in ("doomed", "stale", "never joined"):
+    for name in ("terminating", "stale", "never joined"):
         expected.expect(name)
 
     async def story():
@@ -15,7 +15,7 @@ def test_a_drain_waits_for_the_cordons_that_are_expected_and_for_no_others():
         expected.forget("stale")
         await asyncio.sleep(0)
         assert not waiting.done()
-        nodes["doomed"].unschedulable = True
+        nodes["terminating"].unschedulable = True
         again = asyncio.create_task(expected.cordoned())
         await asyncio.sleep(0)
         assert again.done()
@@ -25,8 +25,17 @@ def test_a_drain_waits_for_the_cordons_that_are_expected_and_for_no_others():
 
 
 def test_a_cordon_that_never_comes_is_not_awaited_for_ever(monkeypatch):
-    monkeypatch.setattr(arrivals, "LONGEST_WAIT", 0.1)
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(arrivals, "time", clock)
     expected = arrivals.Arrivals(lambda _: SimpleNamespace(unschedulable=False))
     expected.expect("never cordoned")
 
-    assert asyncio.run(asyncio.wait_for(expected.cordoned(), 60)) is None
+    async def story():
+        waiting = asyncio.create_task(expected.cordoned())
+        await asyncio.sleep(0)
+        assert not waiting.done()
+
+        clock.monotonic = lambda: arrivals.LONGEST_WAIT + 1
+        await asyncio.wait_for(waiting, 5)
+
+    asyncio.run(story())

@@ -21,32 +21,32 @@ from worker.settings import Settings
 async def examine(settings: Settings) -> list[Finding]:
     findings: list[Finding] = []
     aws = queue = groups = None
-    with _noting(findings, "queue"):
+    with _errors_as_findings(findings, "queue"):
         aws = open_aws(settings, PatientAws)
         queue = await find_queue(aws, settings.queue_name)
         findings += await check_queue(aws, queue)
-    with _noting(findings, "Temporal"):
+    with _errors_as_findings(findings, "Temporal"):
         findings += await check_temporal(settings, names_for(queue, settings) if queue else None)
-    with _noting(findings, "Kubernetes"):
+    with _errors_as_findings(findings, "Kubernetes"):
         api = await KubeApi.load(settings.local_mode)
         try:
             findings += await check_kubernetes(api, settings)
-            with _noting(findings, "groups"):
+            with _errors_as_findings(findings, "groups"):
                 groups = await find_node_groups(api, aws, settings.managed_tag) if aws and queue else None
         finally:
             await api.close()
     if aws and queue:
-        with _noting(findings, "AWS permissions"):
+        with _errors_as_findings(findings, "AWS permissions"):
             findings += await check_aws(aws, queue, settings, groups[0].name if groups else None)
-        with _noting(findings, "groups"):
+        with _errors_as_findings(findings, "groups"):
             findings += await check_groups(aws, queue, settings, groups) if groups is not None else []
-        with _noting(findings, "gates"):
+        with _errors_as_findings(findings, "gates"):
             findings += await check_gates(aws, settings.all_gates)
     return findings
 
 
 @contextmanager
-def _noting(findings: list[Finding], check: str) -> Iterator[None]:
+def _errors_as_findings(findings: list[Finding], check: str) -> Iterator[None]:
     try:
         yield
     except Misconfigured as error:

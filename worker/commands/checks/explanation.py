@@ -54,7 +54,7 @@ async def explain(settings: Settings, target: str | None, group: str | None) -> 
         notes.append(
             "No termination hook of ours covers this, so AWS would not wait. This is a drain by hand."
         )
-    if busy := [node.node or "" for node in result.nodes if cluster.is_doomed(node.instance_id)]:
+    if busy := [node.node or "" for node in result.nodes if cluster.is_draining(node.instance_id)]:
         notes.append(
             f"A drain of {', '.join(busy[:5])} has begun. These clocks start afresh; `status` has its own."
         )

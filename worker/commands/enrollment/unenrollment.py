@@ -38,12 +38,12 @@ async def unenrol(settings: Settings, report: Report, *, dry_run: bool, timeout:
     names_hook = Scope(hook_names=settings.hook_name).names_hook
     planner = partial(plan_unenrolment, rules=settings.groups, queue=queue, names_hook=names_hook)
     remains = Remains(temporal, report, dry_run=dry_run)
-    withdrawal = _Withdrawal(aws, queue, remains, planner, report, time.monotonic() + timeout)
-    await (withdrawal.preview() if dry_run else withdrawal.run())
+    unenrollment = _Unenrollment(aws, queue, remains, planner, report, time.monotonic() + timeout)
+    await (unenrollment.preview() if dry_run else unenrollment.run())
 
 
 @dataclass
-class _Withdrawal:
+class _Unenrollment:
     aws: Aws
     queue: Queue
     remains: Remains

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from activities.model.events import Cause
+from worker.commands.runs.version_1 import with_typed_fields
 from workflows.runtime.contract import SignalName, Status, Step
 
-MANUAL_DRAIN = "manual drain"
-_UNDOABLE = (MANUAL_DRAIN, "rebalance notice")
+_UNDOABLE = (Cause.MANUAL, Cause.REBALANCE)
 _UNDRAINED = (Step.FIND_NODE, Step.CORDON, Step.DRAIN)
 _BEFORE_RELEASE = (Step.VOLUMES, Step.BALANCERS, Step.AFTER_DRAIN, Step.COMPLETE)
-_GIVEN_UP = {
+_SKIP_EFFECTS = {
     Step.CAPACITY: "The drain starts without waiting for replacement nodes.",
     Step.SLOT: "The drain starts without waiting for its turn.",
     Step.DEREGISTER: "The instance stays in its load balancers, so requests to it may fail when it goes.",
@@ -33,11 +34,11 @@ def consequence(order: SignalName, kind: str, status: Status, step: Step) -> Con
             if order == SignalName.ABORT
             else "The instance is drained and replaced now."
         )
-    is_doomed = _is_doomed(status)
+    is_terminating = _is_terminating(status)
     if order == SignalName.ABORT:
         if kind == "launch":
             return Consequence("The launch is abandoned, and the group terminates the instance.", True)
-        if is_doomed:
+        if is_terminating:
             return Consequence(
                 "Evictions stop, but AWS still terminates the instance. `hold` would put that off.", True
             )
@@ -45,12 +46,12 @@ def consequence(order: SignalName, kind: str, status: Status, step: Step) -> Con
             return Consequence("Evictions stop, and the node is put back into service.")
         return Consequence("The instance is already released.")
     if kind == "terminate" and step in _UNDRAINED:
-        if is_doomed:
+        if is_terminating:
             return Consequence("The node is not drained, and AWS terminates the instance.", True)
         return Consequence("The node is not drained. If this is `drain --terminate`, it is terminated.", True)
     # After a drain that was skipped, these steps are all that keeps its pods alive.
-    releases = kind == "terminate" and is_doomed and step == status.step and step in _BEFORE_RELEASE
-    return Consequence(_GIVEN_UP.get(step, f"The run gives up step {step} and goes on."), releases)
+    releases = kind == "terminate" and is_terminating and step == status.step and step in _BEFORE_RELEASE
+    return Consequence(_SKIP_EFFECTS.get(step, f"The run gives up step {step} and goes on."), releases)
 
 
 def remedies(status: Status) -> list[tuple[str, str]]:
@@ -62,9 +63,10 @@ def remedies(status: Status) -> list[tuple[str, str]]:
         ]
     else:
         found = [("skip", f"give up {status.step}")]
-    stop = ("hold", "pause, instance alive") if _is_doomed(status) else ("abort", "call the drain off")
+    stop = ("hold", "pause, instance alive") if _is_terminating(status) else ("abort", "call the drain off")
     return [*found, stop]
 
 
-def _is_doomed(status: Status) -> bool:
-    return any(notice.state != "closed" and notice.title not in _UNDOABLE for notice in status.notices)
+def _is_terminating(status: Status) -> bool:
+    events = with_typed_fields(status).notices
+    return any(event.state != "closed" and event.cause not in _UNDOABLE for event in events)

@@ -28,7 +28,7 @@ QUERY_ATTEMPTS = (4.0, 8.0)
 # A worker that has just died costs a takeover time, and a current view of the Nodes takes a second or two.
 JOB_TIMEOUT = 20.0
 _UNANSWERED = (RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.FAILED_PRECONDITION)
-_TURNED_AWAY = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
+_ACCESS_DENIED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
 class Unanswered(Unavailable):
@@ -125,7 +125,7 @@ async def _discover(settings: Settings) -> Deployment:
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
             raise Misconfigured(f"there is no {place}; correct --temporal-namespace") from error
-        if error.status in _TURNED_AWAY:
+        if error.status in _ACCESS_DENIED:
             raise Misconfigured(
                 f"access to {place} is refused ({error}); check the TEMPORAL_* variables"
             ) from error

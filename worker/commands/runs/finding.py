@@ -157,9 +157,8 @@ class Runs:
         try:
             return (await self.status(run)).node
         except Unanswered:
-            await (
-                self._deployment.slots()
-            )  # Raises if no worker answers at all. One stuck run hides no other.
+            # This raises if no worker answers at all. Otherwise only this run is stuck, and the search goes on.
+            await self._deployment.slots()
             return None
 
     async def _node_in_result(self, run: Run) -> str | None:
@@ -186,11 +185,11 @@ class Runs:
     async def statuses(self, runs: Sequence[Run]) -> list[Status | None]:
         """None for a run that does not answer. Once the workers seem to be away, the rest are not asked."""
         # A stuck run fails slowly, and by then the others have answered.
-        turns, failures_allowed = asyncio.Semaphore(AT_ONCE), 1
+        semaphore, failures_allowed = asyncio.Semaphore(AT_ONCE), 1
 
         async def ask(run: Run) -> Status | None:
             nonlocal failures_allowed
-            async with turns:
+            async with semaphore:
                 if failures_allowed > 0:
                     with suppress(Unanswered):
                         status, failures_allowed = await self.status(run), AT_ONCE

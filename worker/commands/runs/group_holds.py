@@ -22,7 +22,7 @@ async def hold(deployment: Deployment, screen: Screen, group: str | None, reason
     with suppress(Unanswered):  # A misspelt name would hold nothing, and look as if it had.
         if group and (await deployment.look_up(Question(group=group), GROUP_LOOKUP_TIMEOUT)).group_is_missing:
             raise Misconfigured(f"AWS has no Auto Scaling group named {group}; correct --group")
-    holds = await _order(deployment, SignalName.HOLD, group, reason)
+    holds = await _signal_slots(deployment, SignalName.HOLD, group, reason)
     if not (taken := next((each for each in holds if each.group == group), None)):
         raise Unavailable(
             "the hold was sent but is not in force; someone may have resumed at the same moment"
@@ -37,28 +37,28 @@ async def resume(deployment: Deployment, screen: Screen, group: str | None, reas
         texts = [f"Group {group} has no hold of its own." if group else "No group is held."]
         _report(screen, SignalName.RESUME, group, before, [*texts, *map(describe_hold, before)])
         return
-    holds = await _order(deployment, SignalName.RESUME, group, reason)
+    holds = await _signal_slots(deployment, SignalName.RESUME, group, reason)
     if any(group in (None, each.group) for each in holds):
         raise Unavailable("the resume was sent, but a hold is in force again; see `lifecycle-manager status`")
     lifted = f"The hold on group {group} is lifted." if group else "Every hold on groups is lifted."
     _report(screen, SignalName.RESUME, group, holds, [lifted, *map(describe_hold, holds)])
 
 
-async def _order(
-    deployment: Deployment, order: SignalName, group: str | None, reason: str
+async def _signal_slots(
+    deployment: Deployment, name: SignalName, group: str | None, reason: str
 ) -> Sequence[GroupHold]:
     """The holds in force afterwards. A query is answered only after the signals sent before it."""
     async with deployment.temporal.calling() as client:
         slots = client.get_workflow_handle(slots_id(deployment.names.task_queue))
-        await slots.signal(order.value, {"group": group, "reason": reason})
+        await slots.signal(name.value, {"group": group, "reason": reason})
     try:
         return (await deployment.slots()).holds
     except Unavailable as error:
-        raise Unconfirmed(order, error) from error
+        raise Unconfirmed(name, error) from error
 
 
 def _report(
-    screen: Screen, order: SignalName, group: str | None, holds: Sequence[GroupHold], texts: Sequence[str]
+    screen: Screen, name: SignalName, group: str | None, holds: Sequence[GroupHold], texts: Sequence[str]
 ) -> None:
-    data = {"signal": order.value, "group": group, "holds": [hold_as_json(each) for each in holds]}
+    data = {"signal": name.value, "group": group, "holds": [hold_as_json(each) for each in holds]}
     screen.result(data, map(line, texts))

@@ -6,7 +6,7 @@ import time
 from activities.lookup import NodeView, Question
 from activities.model.errors import Misconfigured, Unavailable
 from activities.model.events import Cause, InstanceEvent
-from worker.commands.runs.consequences import MANUAL_DRAIN
+from worker.commands.runs import version_1
 from worker.commands.runs.deployment import JOB_TIMEOUT, Deployment
 from worker.commands.runs.finding import Runs, Target, read_target
 from worker.commands.runs.readings import Reading
@@ -16,9 +16,6 @@ from worker.search import can_search
 from workflows.runtime.contract import RESTORE, Result, RunRequest
 
 _NOT_CORDONED = (Result.ABORTED, Result.NOT_OURS, Result.GONE, Result.NO_NODE)
-# Two things that the workers report only in words.
-NOT_REPLACED = "the instance is not replaced"
-LEFT_CORDONED = "it stays cordoned"
 
 
 async def drain(deployment: Deployment, screen: Screen, target: str, *, terminate: bool, reason: str) -> None:
@@ -52,19 +49,19 @@ async def drain(deployment: Deployment, screen: Screen, target: str, *, terminat
 
 
 def _conclude(screen: Screen, reading: Reading, *, terminate: bool) -> None:
-    status, result = reading.status, reading.status.result
-    refusal = next((entry.text for entry in status.timeline if entry.text.startswith(NOT_REPLACED)), None)
+    status = version_1.with_typed_fields(reading.status)
+    result, refusal = status.result, status.replace_refusal
     emptied = result in (Result.DRAINED, Result.FORCED)
     if terminate and not refusal and (emptied or result == Result.SKIPPED):
         screen.say("Its group terminates and replaces the instance.")
-    elif result not in _NOT_CORDONED and all(notice.title == MANUAL_DRAIN for notice in status.notices):
+    elif result not in _NOT_CORDONED and all(notice.cause == Cause.MANUAL for notice in status.notices):
         screen.say(
             "It stays cordoned. To put it back into service:", f"  lifecycle-manager undrain {reading.name}"
         )
     if not emptied:
         raise Unavailable(f"node {reading.name} was not drained: {result or reading.run.state}")
     if refusal:
-        raise Unavailable(refusal)
+        raise Unavailable(f"the instance is not replaced: {refusal}")
 
 
 async def undrain(deployment: Deployment, screen: Screen, target: str) -> None:
@@ -76,7 +73,14 @@ async def undrain(deployment: Deployment, screen: Screen, target: str) -> None:
         )
     request, workflow_id = RunRequest(instance_id=node.instance_id), names.run_id("restore", node.instance_id)
     answer = await deployment.run_job(RESTORE, workflow_id, request, str, JOB_TIMEOUT)
-    if answer.endswith(LEFT_CORDONED):
+    # The workflow's result is only a sentence, so the Node is looked up again to learn whether it worked.
+    after = await _node(deployment, node.instance_id)
+    if after.has_our_changes:
+        raise Unavailable(
+            f"node {node.name} stays cordoned, because a termination or another drain has begun;"
+            f" see `lifecycle-manager status {node.name}`"
+        )
+    if after.has_our_changes is None and version_1.was_left_cordoned(answer):
         raise Unavailable(answer)
     data = {"instance_id": node.instance_id, "node": node.name, "answer": answer}
     screen.result(data, [line(f"Node {node.name}: {answer}.")])

@@ -16,7 +16,7 @@ FIELDS = ("temporal_address", "temporal_namespace", "cluster_name", "queue_name"
 TARGET_HELP = "TARGET is an instance id, a node name or a workflow id."
 
 
-class Reach(Settings):
+class OperatorSettings(Settings):
     """Temporal knows the deployment, so its names are needed only to choose among several."""
 
     queue_name: str = Field("", description="Chooses the deployment, where several share the namespace.")
@@ -26,7 +26,7 @@ class Reach(Settings):
 
 
 def operator_options(command: Command) -> Command:
-    return with_settings(FIELDS, Reach)(output_option(command))
+    return with_settings(FIELDS, OperatorSettings)(output_option(command))
 
 
 def _reason(text: str) -> str:

@@ -1,6 +1,7 @@
 """What `status` has learnt, and its form for scripts."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,7 @@ class Reading:
     def step(self) -> Step | None:
         return self.status.step if self.answered or self.run.indexed(SearchKey.STEP) else None
 
-    def as_json(self, *, timeline: bool = True) -> dict[str, Any]:
+    def as_json(self, *, timeline: bool = True, now: float | None = None) -> dict[str, Any]:
         return {
             "workflow_id": self.run.id,
             "run_id": self.run.listed.run_id,
@@ -49,7 +50,13 @@ class Reading:
             "answered": self.answered,
             **self.status.model_dump(mode="json", exclude=None if timeline else {"timeline"}),
             "step": self.step,
+            "patience_left": self._patience_left(time.time() if now is None else now),
         }
+
+    def _patience_left(self, now: float) -> float | None:
+        """The run's own figure is as old as its drain's last report, so a running patience is worked out here."""
+        ends = self.status.patience_ends
+        return self.status.patience_left if ends is None else max(0.0, round(ends - now, 3))
 
 
 @dataclass(frozen=True)
@@ -58,9 +65,9 @@ class Overview:
     holds: tuple[GroupHold, ...]
     problem: Unanswered | None
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, *, now: float | None = None) -> dict[str, Any]:
         return {
-            "runs": [reading.as_json(timeline=False) for reading in self.readings],
+            "runs": [reading.as_json(timeline=False, now=now) for reading in self.readings],
             "holds": [hold_as_json(hold) for hold in self.holds],
         }
 
@@ -79,7 +86,7 @@ async def survey(deployment: Deployment) -> Overview:
     # A listing lags behind the runs, so it can hold one that has just finished.
     readings = [Reading.of(run, status) for run, status in zip(listed, statuses, strict=True)]
     readings = [reading for reading in readings if reading.step != Step.DONE]
-    return Overview(sorted(readings, key=_need_of_attention), holds, problem)
+    return Overview(sorted(readings, key=_most_urgent_first), holds, problem)
 
 
 async def _holds(deployment: Deployment) -> tuple[tuple[GroupHold, ...], Unanswered | None]:
@@ -89,6 +96,6 @@ async def _holds(deployment: Deployment) -> tuple[tuple[GroupHold, ...], Unanswe
         return (), error
 
 
-def _need_of_attention(reading: Reading) -> tuple[bool, bool, bool, float]:
+def _most_urgent_first(reading: Reading) -> tuple[bool, bool, bool, float]:
     status = reading.status
     return reading.answered, status.held or not status.blocked, not status.held, status.started

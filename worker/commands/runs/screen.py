@@ -51,9 +51,9 @@ class Screen:
         else:
             self.print(lines)
 
-    def stream(self, data: object) -> None:
-        """A line of JSON for each change."""
-        if self._is_new(data):
+    def stream(self, data: object, substance: object = None) -> None:
+        """Print `data` as a line of JSON if it has changed. `substance` is the same data without its countdowns."""
+        if self._is_new(data if substance is None else substance):
             click.echo(json.dumps(data))
 
     @contextmanager

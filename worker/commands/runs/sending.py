@@ -51,7 +51,9 @@ async def send_if_agreed(
     effect = consequence(order, run.kind, status, step)
     action = f"skip step {step} of" if order == SignalName.SKIP else order
     screen.say(status.summary, f"If you {action} {run.id}:", f"  {effect.text}")
-    screen.say(*await _casualties(deployment, status) if effect.kills_pods else ["  No pod dies of this."])
+    screen.say(
+        *await _pods_that_would_die(deployment, status) if effect.kills_pods else ["  No pod dies of this."]
+    )
     if not yes:
         _ask(order)
         if not effect.kills_pods and consequence(order, run.kind, await runs.status(run), step).kills_pods:
@@ -61,7 +63,7 @@ async def send_if_agreed(
     )
 
 
-async def _casualties(deployment: Deployment, status: Status) -> list[str]:
+async def _pods_that_would_die(deployment: Deployment, status: Status) -> list[str]:
     try:
         node = (await deployment.look_up(Question(node=status.instance_id), POD_LOOKUP_TIMEOUT)).node
         names, count = (node.pods, node.pod_count) if node else ((), 0)

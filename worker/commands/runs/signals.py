@@ -120,18 +120,18 @@ def abort(settings: Settings, target: str, yes: bool, reason: str, output: str) 
     _send_if_agreed(settings, output, SignalName.ABORT, target, reason, yes)
 
 
-def _send(settings: Settings, output: str, order: SignalName, target: str, **payload: object) -> None:
+def _send(settings: Settings, output: str, name: SignalName, target: str, **payload: object) -> None:
     from worker.commands.runs.deployment import operate
     from worker.commands.runs.screen import Screen
     from worker.commands.runs.sending import send
 
-    operate(settings, lambda found: send(found, Screen(output), order, target, **payload))
+    operate(settings, lambda found: send(found, Screen(output), name, target, **payload))
 
 
 def _send_if_agreed(
     settings: Settings,
     output: str,
-    order: SignalName,
+    name: SignalName,
     target: str,
     reason: str,
     yes: bool,
@@ -144,14 +144,14 @@ def _send_if_agreed(
     screen = Screen(output)
     operate(
         settings,
-        lambda found: send_if_agreed(found, screen, order, target, reason=reason, yes=yes, step=step),
+        lambda found: send_if_agreed(found, screen, name, target, reason=reason, yes=yes, step=step),
     )
 
 
 def _send_to_scope(
     settings: Settings,
     output: str,
-    order: SignalName,
+    name: SignalName,
     target: str | None,
     group: str | None,
     every: bool,
@@ -160,11 +160,11 @@ def _send_to_scope(
     if (target is not None) + (group is not None) + every != 1:
         raise click.UsageError("Give one of TARGET, --group and --all.", click.get_current_context())
     if target is not None:
-        _send(settings, output, order, target, reason=reason)
+        _send(settings, output, name, target, reason=reason)
         return
     from worker.commands.runs import group_holds
     from worker.commands.runs.deployment import operate
     from worker.commands.runs.screen import Screen
 
-    work = group_holds.hold if order == SignalName.HOLD else group_holds.resume
+    work = group_holds.hold if name == SignalName.HOLD else group_holds.resume
     operate(settings, lambda found: work(found, Screen(output), group, reason))

@@ -10,6 +10,7 @@ from activities.model.values import spell_duration, spell_time
 from worker.commands.runs.consequences import remedies
 from worker.commands.runs.readings import Overview, Reading
 from worker.commands.runs.screen import columns, line
+from worker.commands.runs.version_1 import with_typed_fields
 from workflows.runtime.contract import Entry, Status, Step
 
 HEADINGS = ("NODE", "GROUP", "STEP", "PODS", "PATIENCE", "DEADLINE")
@@ -27,9 +28,9 @@ def overview_lines(overview: Overview, now: float, width: int) -> list[Text]:
     counts = "".join(f", {count} {state}" for state, count in states.items())
     lines += [line(f"{len(readings)} in progress{counts}"), line()]
     rows = [HEADINGS, *(_cells(reading, now) for reading in readings)]
-    if max(map(len, columns(rows))) > width:
+    if _width(rows) > width:  # Drop the GROUP column, since names are never cut.
         rows = [(row[0], *row[2:]) for row in rows]
-    has_room = max(map(len, columns(rows))) + NARROWEST_BLOCKER <= width
+    has_room = _width(rows) + NARROWEST_BLOCKER <= width
     waits = ["WAITING FOR", *(blocker(reading.status) for reading in readings)]
     heading, *table = columns([(*row, wait * has_room) for row, wait in zip(rows, waits, strict=True)])
     lines.append(line(heading, "bold"))
@@ -40,6 +41,10 @@ def overview_lines(overview: Overview, now: float, width: int) -> list[Text]:
     if first := next((reading for reading in readings if _condition(reading) == "blocked"), None):
         lines += _advice(first, ("status", "pods and timeline"))
     return lines
+
+
+def _width(rows: Sequence[Sequence[str]]) -> int:
+    return max(map(len, columns(rows)))
 
 
 def describe_hold(hold: GroupHold) -> str:
@@ -54,7 +59,7 @@ def blocker(status: Status) -> str:
     if stuck := [pod for pod in status.pods if pod.state in _IN_THE_WAY]:
         first, more = stuck[0], f" (and {len(stuck) - 1} more)" * (len(stuck) > 1)
         return f"pod {first.name}{more}: {f'budget {first.budget}' if first.budget else first.reason}"
-    return status.summary.partition(" is waiting for ")[2].removesuffix(".") or status.summary
+    return with_typed_fields(status).waiting_for or status.summary
 
 
 def account_lines(reading: Reading, now: float, others: Sequence[str] = ()) -> list[Text]:

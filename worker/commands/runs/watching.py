@@ -33,7 +33,7 @@ async def watch_all(deployment: Deployment, screen: Screen) -> None:
                 _show_outage(screen, error)
             else:
                 if screen.is_json:
-                    screen.stream(overview.as_json())
+                    screen.stream(overview.as_json(), overview.as_json(now=0))
                 else:
                     warning = [line(str(overview.problem), "red")] if overview.problem else []
                     lines = [*warning, *overview_lines(overview, time.time(), screen.width), line()]
@@ -73,7 +73,7 @@ async def follow(runs: Runs, screen: Screen, run: Run, *, stream: bool = True) -
             else:
                 entries = Counter(reading.status.timeline)
                 if screen.is_json and stream:
-                    screen.stream(reading.as_json())
+                    screen.stream(reading.as_json(), reading.as_json(now=0))
                 else:
                     screen.print(map(entry_line, (entries - printed).elements()))
                     if run.is_open and (screen.is_terminal or reading.status.blocked):
