@@ -1,4 +1,4 @@
-"""The one activity of a dry run."""
+"""Defines the only activity of a dry run."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ from activities.model.values import Value
 
 
 class LaunchForecast(Value):
-    ours: bool | None  # None while only its Node's appearing could make it so.
+    ours: bool | None  # This is None while it depends on whether the instance joins the cluster.
     timeout: float
     gates: tuple[GateStep, ...] = ()
 
 
 class Prediction(Value):
-    """What a dry run returns: one of the two."""
+    """Holds the result of a dry run. Exactly one of the two fields is set."""
 
     termination: Forecast | None = None
     launch: LaunchForecast | None = None
@@ -31,7 +31,8 @@ class DryRunActivities:
 
     @activity.defn(name="predict")
     async def predict(self, notice: InstanceEvent) -> Prediction:
-        if notice.cause != Cause.LAUNCH:  # A trial forces nothing, and so holds no group.
+        # A dry run forces no pod, so it never holds a group, and the slot state is empty.
+        if notice.cause != Cause.LAUNCH:
             return Prediction(termination=await forecast(self.sources, [notice], SlotsState()))
         identity = await self.sources.identifier.identify(notice.instance_id, [notice])
         gates = tuple(gate for gate in identity.gates if gate.when.endswith("-ready"))

@@ -1,4 +1,4 @@
-"""The activities that launches, terminations and maintenance share. Each may run twice, on any worker."""
+"""Defines the activities that launches, terminations and maintenance share. Each may run twice, on any worker."""
 
 import asyncio
 import time
@@ -21,9 +21,9 @@ from activities.services import Services
 
 log = structlog.get_logger()
 
-# A launch that is seen to be unready this close to its ceiling is abandoned.
+# A launch is abandoned if its Node is still not Ready this many seconds before the ceiling.
 LAST_LOOK = 5.0
-# A maintenance window that starts sooner, or has started, is no deadline that a drain could keep.
+# A maintenance window that starts sooner than this is not used as a deadline, since no drain could meet it.
 SHORTEST_NOTICE = 60.0
 
 
@@ -51,7 +51,7 @@ class InstanceActivities:
                 if time.time() < search.join_by:
                     await wait_for_event(changed, search.join_by - time.time())
                     continue
-                await cluster.nodes.refresh()  # Only a current view can show that there is none.
+                await cluster.nodes.refresh()  # Only a current informer can show that there is no Node.
                 if not cluster.node_of(search.instance_id):
                     return None
         return node.ref
@@ -62,7 +62,7 @@ class InstanceActivities:
 
     @activity.defn(name="complete")
     async def complete(self, call: Completion) -> bool:
-        """False if the hook is known to have ended without us."""
+        """Complete the hook. Return False if it is known to have ended without us."""
         was_open = await self.services.hooks.complete(call.notice, call.result)
         log.info(
             "hook completed" if was_open else "hook had ended", hook=call.notice.title, result=call.result
@@ -93,24 +93,25 @@ class InstanceActivities:
 
     @activity.defn(name="retire")
     async def retire(self, subject: InstanceRef) -> str:
-        """Get the instance drained and replaced before its maintenance, and say how."""
-        services, (notice,) = self.services, subject.notices
+        """Have the instance drained and replaced before its maintenance, and return a sentence that says how."""
+        services, (event,) = self.services, subject.notices
         instance = await services.instances.describe(subject.instance_id)
         if instance is None or instance.is_down:
             return "the instance is already off"
         hooks = await services.routes.our_hooks(instance.group) if instance.group else []
-        has_time = notice.deadline is not None and notice.deadline > time.time() + SHORTEST_NOTICE
+        has_time = event.deadline is not None and event.deadline > time.time() + SHORTEST_NOTICE
         drain = InstanceEvent(
             cause=Cause.MANUAL,
-            instance_id=notice.instance_id,
-            time=notice.time,
+            instance_id=event.instance_id,
+            time=event.time,
             # The deadline keeps a hold or the queue for a slot from delaying the drain past the window.
-            deadline=notice.deadline if has_time else None,
+            deadline=event.deadline if has_time else None,
             replace=True,
             event="maintenance",
         )
         await services.runs.hand_over(drain)
-        # By way of the hook, the replacement starts while the node drains.
+        # If a hook of ours will hold the instance, terminate it now, so that its replacement starts during the
+        # drain.
         if any(hook.transition == TERMINATING for hook in hooks):
             await services.groups.replace(subject.instance_id)
         return f"{services.runs.run_id(drain)} drains the node and has the instance replaced"

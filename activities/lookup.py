@@ -1,4 +1,4 @@
-"""What an operator's command needs to know of the cluster and of AWS, so that it needs no credentials for them."""
+"""Looks things up in the cluster and in AWS for a command, so that the operator needs no credentials for them."""
 
 from dataclasses import dataclass
 
@@ -9,19 +9,19 @@ from activities.model.values import Value
 from activities.runtime.tasks import alongside
 from activities.services import Services
 
-# Twice the kubelet's default limit. The rest are counted.
+# At most this many pods are named, which is twice the kubelet's default limit. The rest are counted.
 MOST_PODS_LISTED = 220
 
 
 class Question(Value):
-    node: str | None = None  # A Node's name, or its instance's id.
+    node: str | None = None  # This is a Node's name, or the id of its instance.
     group: str | None = None
 
 
 class NodeView(Value):
     name: str
     instance_id: str
-    pods: tuple[str, ...]  # Those that a drain has to move.
+    pods: tuple[str, ...]  # These are the pods that a drain has to move.
     pod_count: int
     # This is True until our cordon, labels and deregistrations are undone. Workers of version 1 leave it out.
     has_our_changes: bool | None = None

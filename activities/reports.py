@@ -1,4 +1,4 @@
-"""What a run tells the outside world: metrics, Node events and the webhook."""
+"""Defines the activities that report on runs, through metrics, Node events and the webhook."""
 
 import asyncio
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class RunMetrics(InstanceRef):
     result: str
     summary: str
     group: str | None = None
-    succeeded: bool | None = None  # None if the run had nothing to do.
+    succeeded: bool | None = None  # This is None if the run had nothing to do.
     seconds: float = 0
     steps: dict[str, float] = {}
     outcomes: dict[str, bool] = {}
@@ -48,11 +48,12 @@ class ReportActivities:
     @activity.defn(name="tally")
     async def tally(self, tally: RunMetrics) -> None:
         if tally.node and tally.succeeded is not None:
-            if tally.kind == "terminate" and "cordon" not in tally.steps:  # Which would have said this.
+            # The cordon step posts this event. Post it here if that step did not run.
+            if tally.kind == "terminate" and "cordon" not in tally.steps:
                 await self.services.events.emit(tally, "LifecycleHookReceived", "the node is not cordoned")
             reason = "LifecycleHookProcessed" if tally.succeeded else "LifecycleHookFailed"
             await self.services.events.emit(tally, reason, tally.summary, asgName=tally.group)
-        # Last, and with no await among them, so that an attempt which is cut short has counted nothing.
+        # Update the metrics last and with no await between them, so that a cancelled attempt counts nothing.
         metrics.RUNS.labels(tally.kind, tally.result).inc()
         for step, seconds in tally.steps.items():
             metrics.STEP_SECONDS.labels(step).observe(seconds)
@@ -75,7 +76,7 @@ class ReportActivities:
 
     @activity.defn(name="census")
     async def census(self, request: GaugesRequest) -> None:
-        """Sets the cluster-wide gauges. It runs on one replica at a time, so their sum is their value."""
+        """Keep the cluster-wide gauges current. Only one replica runs this, so their sum over replicas is right."""
         try:
             while True:
                 await _count(request)
@@ -95,14 +96,14 @@ async def _count(request: GaugesRequest) -> None:
         slots = client.get_workflow_handle(request.slots_id)
         _set_gauges(runs.count, await slots.query("status", result_type=SlotsState, rpc_timeout=_RPC_TIMEOUT))
     except (RPCError, WorkflowQueryFailedError):
-        return  # The last figures stand until Temporal answers.
+        return  # The gauges keep their last values until Temporal answers.
     metrics.LAST_CONTACT.labels("temporal").set_to_current_time()
 
 
 def _set_gauges(terminating: int, slots: SlotsState) -> None:
     metrics.TERMINATING.set(terminating)
     metrics.WAITING.set(sum(claim.state == "waiting" for claim in slots.claims or ()))
-    metrics.HELD_GROUPS.clear()  # So that there are never more series than holds.
+    metrics.HELD_GROUPS.clear()  # Remove the series of the holds that have ended.
     for hold in slots.holds:
         by = "forced_drains" if hold.automatic else "operator"
         metrics.HELD_GROUPS.labels(plain(hold.group or "*", 255), by).set(1)

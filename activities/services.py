@@ -1,4 +1,4 @@
-"""The clients and shared views of one worker, which all of its activities use."""
+"""Holds one worker's clients and informers, which all of its activities use."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -21,7 +21,7 @@ from activities.runtime.uptime import Uptime
 
 
 class Runs(Protocol):
-    """The workflows of this deployment, for the activities that start one."""
+    """Gives access to this deployment's workflows, for the activities that start one."""
 
     def run_id(self, notice: InstanceEvent) -> str: ...
     async def open_run_ids(self) -> set[str]: ...

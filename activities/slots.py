@@ -1,4 +1,4 @@
-"""What runs and the slot workflow tell each other, and how that workflow checks on the runs."""
+"""Defines the activities with which the slot workflow checks on the runs."""
 
 import asyncio
 from contextlib import suppress
@@ -26,16 +26,17 @@ _AT_ONCE = 16
 class SlotActivities:
     @activity.defn(name="roll_call")
     async def roll_call(self, request: RollCall) -> list[Claim]:
-        """The claims of all open runs, for a slot workflow that starts with no memory."""
-        client, turns = activity.client(), asyncio.Semaphore(_AT_ONCE)
+        """Collect the claims of all open runs, for a slot workflow that has started without any state."""
+        client, semaphore = activity.client(), asyncio.Semaphore(_AT_ONCE)
 
         async def ask(workflow_id: str) -> Claim | None:
             run = client.get_workflow_handle(workflow_id)
-            async with turns:
+            async with semaphore:
                 with suppress(RPCError, WorkflowQueryFailedError):
                     claim: Claim = await run.query(CLAIM_QUERY, result_type=Claim, rpc_timeout=_RPC_TIMEOUT)
                     return claim
-                with suppress(RPCError):  # Unlike a query, this waits until the run can take it.
+                # The query failed, so ask by signal, which waits until the run can handle it.
+                with suppress(RPCError):
                     await run.signal(ANSWER_SIGNAL, Answer(ticket=0, repeat=True), rpc_timeout=_RPC_TIMEOUT)
             return None
 
@@ -52,7 +53,7 @@ class SlotActivities:
 
     @activity.defn(name="find_ended")
     async def find_ended(self, claims: list[Claim]) -> list[Claim]:
-        """Those whose run was terminated, and so will never hand its slot back."""
+        """Return the claims whose run has ended, and so will never give its slot back."""
         return [claim for claim in claims if await _has_ended(claim)]
 
 

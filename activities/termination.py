@@ -1,4 +1,4 @@
-"""The steps of a termination, as Temporal activities. Each may run twice, on any worker."""
+"""Defines the steps of a termination as Temporal activities. Each may run twice, on any worker."""
 
 import asyncio
 import math
@@ -22,7 +22,8 @@ from activities.services import Services
 
 log = structlog.get_logger()
 
-# Another team's hook can keep an instance for two days. Past this, its Node is the cloud controller's to remove.
+# Another team's hook can keep an instance for two days. After this long, the cloud controller is left to delete its
+# Node.
 SHUTDOWN_WAIT = 600.0
 
 
@@ -32,14 +33,15 @@ class TerminationActivities:
 
     @activity.defn(name="cordon")
     async def cordon(self, subject: InstanceRef) -> bool:
-        """False if the Node no longer exists."""
+        """Cordon the Node. Return False if it no longer exists."""
         assert subject.node
         if exists := await self.services.editor.cordon(subject.node, subject.notices):
             log.info("node cordoned")
-            causes = ", ".join(notice.title for notice in subject.notices)
+            causes = ", ".join(event.title for event in subject.notices)
             self.services.events.post(subject, "LifecycleHookReceived", f"cordoned for {causes}")
         else:
-            await self.services.cluster.nodes.refresh()  # The run looks again.
+            # The run will look for the Node again, and must not find the deleted one in the informer.
+            await self.services.cluster.nodes.refresh()
         return exists
 
     @activity.defn(name="wait_for_capacity")
@@ -65,11 +67,13 @@ class TerminationActivities:
                 recorded or await balancers.candidates(work.instance_id, work.policy, work.since)
             ):
                 return stopwatch.ended("interrupted")
-            # Controllers act on the labels by themselves, so this is already a deregistration.
+            # Load balancer controllers deregister a Node that has the exclusion labels, so an urgent run sets them
+            # first.
             if work.urgent:
                 await editor.exclude_from_balancers(work.node)
             if found := await steps.discover(work.policy, work.since, recorded):
-                await self._wait_for_other_cordons(work, stopwatch)  # Or they would count as healthy targets.
+                # Nodes that are about to be cordoned must not count as healthy targets that will stay.
+                await self._wait_for_other_cordons(work, stopwatch)
                 if not work.urgent and not self.services.cluster.nodes.is_watched:
                     await self.services.cluster.nodes.refresh()
             limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
@@ -134,7 +138,10 @@ class TerminationActivities:
 
     @activity.defn(name="delete_node")
     async def delete_node(self, removal: NodeRemoval) -> bool:
-        """Whether it was deleted. A running kubelet would register it again, without the cordon."""
+        """Delete the Node once its instance shuts down, and return whether it was deleted.
+
+        It must not go sooner, because a running kubelet would register it again without the cordon.
+        """
         editor = self.services.editor
         if not removal.keep and self.services.cluster.deleting_nodes.worth_trying:  # noqa: SIM102
             if await self._shuts_down(removal.instance_id):

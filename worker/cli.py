@@ -1,4 +1,4 @@
-"""The `lifecycle-manager` command. Commands import their libraries when run, which keeps `--help` quick."""
+"""Defines the `lifecycle-manager` command. Subcommands import their libraries late, to keep `--help` quick."""
 
 import gc
 import os
@@ -27,7 +27,8 @@ def cli() -> None:
 
 @cli.command()
 @with_settings()
-@click.option("--kubectl-path", "--drain-interval", hidden=True, expose_value=False)  # Accepted; no effect.
+# These flags of keikoproj/lifecycle-manager are accepted, and have no effect.
+@click.option("--kubectl-path", "--drain-interval", hidden=True, expose_value=False)
 def serve(settings: Settings) -> None:
     """Read the queue and run terminations. Run as many replicas as you like.
 
@@ -36,7 +37,8 @@ def serve(settings: Settings) -> None:
     """
     # The first process of a container ignores SIGTERM until it has a handler, and the imports take seconds.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    gc.disable()  # Imports make no garbage, and what they make need never be walked again.
+    # Imports make little garbage, so the collector is off during them, and `freeze` exempts their objects later.
+    gc.disable()
     from worker.server.serve import serve
 
     gc.freeze()

@@ -19,10 +19,10 @@ Place = tuple[str | int, ...]
 
 ENV_PREFIX = "LIFECYCLE_MANAGER_"
 LARGEST_FILE = 1024 * 1024
-# Aliases let a small file stand for a huge document.
+# The values are counted, because YAML aliases let a small file expand into a huge document.
 MOST_VALUES = 50_000
 MERGE_KEY = "tag:yaml.org,2002:merge"
-# Pydantic names Python's types, which the file's author does not see.
+# These replace pydantic's messages, which name Python types that mean nothing to the file's author.
 _TYPE_HINTS = {
     "tuple_type": "give a list, with `- ` before each item",
     "dict_type": "give `key: value` lines",
@@ -49,7 +49,7 @@ def key_of(field: str) -> str:
 
 
 def load(model: type[M], given: Mapping[str, object], file: str | None) -> M:
-    """`given` holds what flags and environment variables set. It wins over the file."""
+    """Build the model from the file and from `given`, which holds the flags and variables and wins over the file."""
     document = _Document(file, model) if file else None
     values = document.read() if document else {}
     try:
@@ -91,7 +91,8 @@ def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
         (hint for character, hint in _CHARACTER_HINTS.items() if f"character {character!r}" in problem), None
     ):
         problem = hint
-    elif error.context_mark and error.context_mark.line + 1 != line:  # An open quote or bracket shows later.
+    # PyYAML reports an unclosed quote or bracket on a later line, so name the line where it begins as well.
+    elif error.context_mark and error.context_mark.line + 1 != line:
         problem += f", {error.context} that begins on line {error.context_mark.line + 1}"
     return f"line {line}: not valid YAML: {problem}"
 
@@ -102,7 +103,8 @@ class _Document:
         self._model = model
         self._places: dict[Place, str] = {}
         self._values = 0
-        self.written: dict[Place, str] = {}  # Validators see a value only after its case has been changed.
+        # Errors quote these values as they were written, since validators see them with their case changed.
+        self.written: dict[Place, str] = {}
 
     def read(self) -> dict[str, Any]:
         try:
@@ -137,7 +139,10 @@ class _Document:
         return next(self._places[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._places)
 
     def _refuse_no_break_spaces(self, data: bytes) -> None:
-        """Web pages put them in pasted text. YAML reads them as letters, and complains of some other line."""
+        """Refuse the no-break spaces of text pasted from a web page.
+
+        YAML reads them as letters and blames another line.
+        """
         for number, line in enumerate(data.decode(errors="replace").splitlines(), 1):
             if _NO_BREAK_SPACE.match(line):
                 raise Misconfigured(
@@ -145,7 +150,10 @@ class _Document:
                 )
 
     def _convert(self, node: yaml.Node, kind: object, place: Place, path: str) -> Any:
-        """Scalars stay text for the model to read, so that a tag value of `true` or `007` is kept as written."""
+        """Turn a YAML node into plain values, and remember the line of each for error messages.
+
+        Scalars stay text for the model to read, so that a tag value of `true` or `007` is kept as written.
+        """
         self._places[place] = self._line(node) + f", {plain(path)}" * bool(path)
         self._count()
         if isinstance(node, yaml.SequenceNode):
@@ -155,7 +163,8 @@ class _Document:
         if not isinstance(node, yaml.MappingNode):
             self.written[place] = node.value
             return node.value
-        model = None if get_origin(kind) is dict else _model_in(kind)  # A dict's keys are the author's own.
+        # The keys of a dict, such as tag names, are free text and not fields of a model.
+        model = None if get_origin(kind) is dict else _model_in(kind)
         values = {}
         for name, (key, value) in self._entries(node, model).items():
             if model is None or not _is_null(value):  # A key with no value sets nothing.
@@ -164,7 +173,10 @@ class _Document:
         return values
 
     def _entries(self, node: yaml.Node, model: type[BaseModel] | None) -> dict[str, tuple[str, yaml.Node]]:
-        """Each key as it is spelt, with its value. PyYAML's own merging has no limit, and edits shared nodes."""
+        """Map each field of a YAML mapping to its key as written and its value, with `<<` merged in.
+
+        PyYAML's own merging is not used, because it has no size limit and modifies shared nodes.
+        """
         if not isinstance(node, yaml.MappingNode):
             raise Misconfigured(f"{self._line(node)}: `<<` takes `key: value` lines, or a list of them")
         own: dict[str, tuple[str, yaml.Node]] = {}
@@ -185,7 +197,7 @@ class _Document:
         return merged | own
 
     def _field_named(self, key: yaml.ScalarNode, model: type[BaseModel]) -> str:
-        """`drainTimeout`, `drain-timeout` and `drain_timeout` are one key."""
+        """Return the field that a key names. `drainTimeout`, `drain-timeout` and `drain_timeout` name the same one."""
         fields = _fields(model)
         if (bare := re.sub(r"[-_ ]", "", key.value).lower()) in fields:
             return fields[bare]
@@ -215,7 +227,7 @@ def _fields(model: type[BaseModel]) -> dict[str, str]:
 
 
 def _home_of(bare: str, model: type[BaseModel]) -> list[str] | None:
-    """The keys that lead to the nearest place where this one is allowed."""
+    """Return the path to the nearest place where the key `bare` is allowed, or None if there is none."""
     if bare in _fields(model):
         return []
     nested = ((name, _model_in(field.annotation)) for name, field in model.model_fields.items())

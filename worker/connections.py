@@ -1,4 +1,4 @@
-"""Opens AWS for a command, or says in one line why it cannot."""
+"""Creates the AWS client for a command, or says in one line why it cannot."""
 
 import os
 

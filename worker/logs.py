@@ -1,4 +1,4 @@
-"""One stream of structured logs on stderr, for our code and the libraries alike."""
+"""Sends our own logs and those of the libraries to stderr, as one structured stream."""
 
 import logging
 import sys
@@ -10,7 +10,7 @@ from temporalio import activity, workflow
 from activities.model.values import plain
 
 CORE_LOGGER = "temporalio.core"
-LONGEST_LINE = 4000  # On the console.
+LONGEST_LINE = 4000  # Longer lines are cut in the console format.
 
 
 def configure_logging(level: str, style: str = "auto") -> None:
@@ -25,7 +25,7 @@ def configure_logging(level: str, style: str = "auto") -> None:
             colors=sys.stderr.isatty(),
             timestamp_key="time",
             repr_native_str=True,
-            # The default shows each frame's variables, among which are the webhook's address and gates' secrets.
+            # The default formatter prints local variables, which include the webhook's address and gates' secrets.
             exception_formatter=structlog.dev.plain_traceback,
         )
         renderers = [structlog.processors.format_exc_info, _escape, console]
@@ -40,7 +40,7 @@ def configure_logging(level: str, style: str = "auto") -> None:
             ],
         )
     )
-    # Libraries stay at warning even for debug: botocore would log whole requests, credentials included.
+    # Libraries log only warnings and errors, because at debug level botocore logs requests with their credentials.
     logging.basicConfig(handlers=[handler], level=max(logging.WARNING, _number(level)), force=True)
     logging.captureWarnings(True)
     for name in ("lifecycle_manager", "temporalio.workflow"):
@@ -64,7 +64,8 @@ def _add_origin(_logger: object, _method: str, event: EventDict) -> EventDict:
         event["workflow_id"] = info["workflow_id"]
     elif record.name != "lifecycle_manager":
         event["logger"] = record.name
-    # The SDK's core calls a failed poll an error. An outage is not this replica's, and it is waited out.
+    # Temporal's SDK logs a failed poll as an error. The replica just waits for the outage to end, so it is a
+    # warning.
     if record.name.startswith(CORE_LOGGER) and event["level"] == "error":
         event["level"] = "warning"
     return event
@@ -75,7 +76,10 @@ def _drop_unknown(_logger: object, _method: str, event: EventDict) -> EventDict:
 
 
 def _escape(_logger: object, _method: str, event: EventDict) -> EventDict:
-    """The console renderer quotes every field but these. The indent keeps a traceback from forging a line."""
+    """Escape the message and the traceback, which are the only fields that the console renderer does not quote.
+
+    The traceback is indented, so that text in it cannot pass for a log line.
+    """
     event["event"] = plain(str(event["event"]), LONGEST_LINE)
     if trace := event.get("exception"):
         event["exception"] = "\n".join("    " + plain(line, LONGEST_LINE) for line in trace.split("\n"))

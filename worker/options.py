@@ -22,7 +22,7 @@ FLAG_FIELDS = tuple(
 def with_settings(
     fields: Iterable[str] = FLAG_FIELDS, model: type[Settings] = Settings
 ) -> Callable[[Command], Command]:
-    """Gives a command these options and `--config`, and passes it the result as `settings`."""
+    """Give a command these options and `--config`, and pass it the result as `settings`."""
     names = tuple(fields)
 
     def decorate(command: Command) -> Command:
@@ -44,7 +44,7 @@ def with_settings(
 def _option(name: str, model: type[Settings]) -> Callable[[Command], Command]:
     field = model.model_fields[name]
     style: dict[str, Any] = {"metavar": "VALUE"}
-    if field.annotation is bool:  # As in Go: `--flag` or `--flag=false`.
+    if field.annotation is bool:  # Booleans work as in Go: `--flag` or `--flag=false`.
         style = {"is_flag": False, "flag_value": "true", "metavar": "[=true|false]"}
     elif get_origin(field.annotation) is tuple:
         style["multiple"] = True

@@ -1,4 +1,4 @@
-"""Temporal Schedules, which give the periodic chores one runner at a time without a leader."""
+"""Manages the Temporal Schedules that run each periodic job on one replica at a time, without a leader."""
 
 from datetime import timedelta
 
@@ -17,12 +17,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from worker.temporal import Temporal
 from workflows.runtime.contract import JobRequest
 
-# A run that hangs blocks the ones after it.
+# Each run has a timeout of at least this, because a run that hangs blocks the later ones.
 SHORTEST_RUN_TIMEOUT = 120.0
 
 
 async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) -> None:
-    """Create it, or bring it up to date. An interval of 0 removes it."""
+    """Create the job's Schedule, or bring it up to date. An interval of 0 removes it."""
     schedule_id = temporal.names.schedule_id(workflow_type)
     every = timedelta(seconds=max(1, round(interval)))
     wanted = Schedule(
@@ -39,7 +39,8 @@ async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) 
     )
 
     def update(current: ScheduleUpdateInput) -> ScheduleUpdate:
-        wanted.state = current.description.schedule.state  # An operator's pause stays.
+        # Keep the Schedule paused if an operator has paused it.
+        wanted.state = current.description.schedule.state
         return ScheduleUpdate(wanted)
 
     async with temporal.calling() as client:

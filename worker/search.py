@@ -1,4 +1,4 @@
-"""Search attributes, which let the Temporal UI filter runs. They are registered where we may do so."""
+"""Registers the search attributes by which the Temporal UI filters runs, where that is permitted."""
 
 import structlog
 from temporalio.api.enums.v1 import IndexedValueType
@@ -22,7 +22,10 @@ _SEARCHING = Feature("search-attributes", "the Temporal UI cannot filter runs by
 
 
 async def can_search(client: Client) -> bool:
-    """Asked by using them, because Temporal Cloud has no operator service even where someone has added them."""
+    """Return whether the search attributes exist.
+
+    They are tested with a query, because Temporal Cloud has no operator service that could list them.
+    """
     try:
         await client.count_workflows(" AND ".join(f"{key} = 'none'" for key in SearchKey))
     except RPCError as error:
@@ -43,7 +46,8 @@ async def register_search_attributes(client: Client) -> bool:
         except RPCError as error:
             if error.status in _TRANSIENT:
                 raise
-            if not await can_search(client):  # Or another replica has just added them.
+            # The request also fails if another replica has just added the attributes, so check again.
+            if not await can_search(client):
                 _SEARCHING.turn_off(Denied(f"the Keyword search attributes {', '.join(SearchKey)} ({error})"))
                 return False
     _SEARCHING.works()

@@ -1,4 +1,4 @@
-"""Every setting of `serve`, once. The flags, the environment variables and the YAML keys derive from this."""
+"""Defines every setting of `serve`. The flags, environment variables and YAML keys are derived from these fields."""
 
 from typing import Annotated, Literal, Self
 

@@ -1,1 +1,1 @@
-"""Everything that calls AWS."""
+"""Holds the code that calls AWS."""

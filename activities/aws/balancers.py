@@ -1,6 +1,7 @@
-"""Target groups and Classic balancers behind one face: who is registered, and taking an instance out.
+"""Reads and changes the members of target groups and Classic load balancers through one interface.
 
-No AWS call maps an instance to its target groups, so all are read. Concurrent terminations share the readings.
+No AWS call maps an instance to its target groups, so every group is read. Concurrent terminations share the
+readings.
 """
 
 import time
@@ -16,7 +17,7 @@ from activities.runtime.tasks import SharedReads
 
 _DELETED = {"TargetGroupNotFound", "LoadBalancerNotFound", "AccessPointNotFound"}
 _MARKER = ("NextMarker", "Marker")
-# AWS's limit on one DescribeTags call.
+# AWS accepts at most this many resources in one DescribeTags call.
 _TAG_BATCH = 20
 # AWS allows 4 deregistrations a second where it allows 10 reads.
 _WRITE_SHARE = 0.4
@@ -31,7 +32,7 @@ class Target(Value):
 
 class Listed(Value):
     balancer: Balancer
-    members: frozenset[str] | None = None  # Only a Classic listing names them.
+    members: frozenset[str] | None = None  # Only a Classic listing names the instances.
 
 
 class Balancers:
@@ -47,7 +48,7 @@ class Balancers:
         self._reading_delays = Feature("read-deregistration-delay")
 
     async def candidates(self, instance_id: str, policy: Policy, since: float) -> list[Balancer]:
-        """The balancers that the instance may be in."""
+        """Return the load balancers that the instance may be in."""
         return [
             listed.balancer
             for kind in policy.deregister_target_types
@@ -56,11 +57,11 @@ class Balancers:
         ]
 
     async def targets(self, balancer: Balancer, since: float) -> tuple[Target, ...]:
-        """Those in use or draining, by a reading no older than `since`."""
+        """Return the targets that are in use or draining, from a reading no older than `since`."""
         return await self._targets.since(balancer, since)
 
     async def draining_time(self, balancer: Balancer) -> float:
-        """How long a target surely drains for: 0 when that is unknown, or may end early."""
+        """Return how long a target is sure to drain for, or 0 if that is unknown or the draining may end early."""
         if balancer.kind != "target-group" or not self._reading_delays.worth_trying:
             return 0
         return await self._delays.since(balancer, time.time() - 60)
@@ -71,7 +72,7 @@ class Balancers:
         )
 
     async def register(self, membership: Membership, instance_id: str) -> bool:
-        """False if we may not."""
+        """Register the instance again. Return False if the permission is missing."""
         try:
             await self._change(
                 membership, instance_id, "register_targets", "register_instances_with_load_balancer"
@@ -173,7 +174,7 @@ class Balancers:
     async def _call(
         self, limiter: RateLimiter, service: str, method: str, params: dict[str, object]
     ) -> Reply:
-        """Empty when the balancer, or the instance, has been deleted meanwhile."""
+        """Make one rate-limited call. The reply is empty if the load balancer or the instance has been deleted."""
         while True:
             await limiter.wait()
             try:
@@ -183,5 +184,5 @@ class Balancers:
                     return {}
                 if not error.throttled:
                     raise
-                # Failing would send every termination that shares this scan to start it over elsewhere.
+                # Wait and retry here, because an error would restart every termination that shares this search.
                 limiter.back_off()

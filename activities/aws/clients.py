@@ -1,4 +1,7 @@
-"""boto3 for asyncio: each call runs in a thread, has a timeout, is not retried, and fails in our terms."""
+"""Wraps boto3 for asyncio.
+
+Each call runs in a thread, has a timeout and is not retried. Failures are raised as `Unavailable` or a subclass.
+"""
 
 import asyncio
 import threading
@@ -26,7 +29,7 @@ _THREADS = {"lambda": 128}
 
 
 class AwsError(Unavailable):
-    """AWS answered with a failure. Callers pick out the ones that mean something to them."""
+    """AWS answered with an error. Callers check `code` for the errors that they can handle."""
 
     def __init__(self, action: str, code: str, message: str) -> None:
         super().__init__(f"{action} failed with {code}: {plain(message)}")
@@ -44,7 +47,7 @@ class Aws:
         self._reread = reread_expired_credentials
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()
-        # A pool for each service, so that a hook's heartbeat never waits behind a slow load balancer API.
+        # Each service has its own threads, so that a hook's heartbeat never waits behind a slow load balancer API.
         self._pools: dict[str, ThreadPoolExecutor] = {}
 
     @property
@@ -55,7 +58,7 @@ class Aws:
         return self._session.get_credentials() is not None
 
     async def prepare(self, *services: str) -> None:
-        """Building a client takes up to a few hundred milliseconds, better spent before the first message."""
+        """Build the clients before the first message comes, since each can take a few hundred milliseconds."""
         await asyncio.to_thread(lambda: [self._client(service) for service in services])
 
     async def call(self, service: str, method: str, **params: object) -> Reply:
@@ -101,7 +104,7 @@ async def pages(
     token: tuple[str, str] = ("NextToken",) * 2,
     **params: object,
 ) -> AsyncIterator[Reply]:
-    """Every page of a listing. `token` names the marker in the reply and in the next request."""
+    """Yield every page of a listing. `token` names the marker in the reply and in the next request."""
     while True:
         page = await call(*args, **params)
         yield page

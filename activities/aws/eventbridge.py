@@ -1,4 +1,4 @@
-"""The EventBridge rules that bring events to the queue, and the queue policy that lets them."""
+"""Manages the EventBridge rules that send events to the queue, and the queue policy that allows them to."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ ACTIONS = {
     TERMINATING: "EC2 Instance-terminate Lifecycle Action",
 }
 EVENTBRIDGE = "events.amazonaws.com"
-# EventBridge cannot use this key, and drops each event without a word.
+# EventBridge cannot use this KMS key, and silently drops every event for a queue that is encrypted with it.
 MANAGED_KEY = "alias/aws/sqs"
 STATEMENT_ID = "LifecycleManagerEvents"
 PATTERNS: dict[str, Reply] = {
@@ -36,7 +36,7 @@ PATTERNS: dict[str, Reply] = {
 
 
 def rule_name(queue: str, kind: str) -> str:
-    """A rule's name has 64 characters and a queue's up to 80."""
+    """Name a rule after its queue. A long queue name is shortened, since a rule's name has at most 64 characters."""
     digest = hashlib.sha256(queue.encode()).hexdigest()[:8]
     return f"{queue if len(queue) <= 50 else f'{queue[:41]}-{digest}'}-{kind}"
 
@@ -47,7 +47,10 @@ def rule_arn(queue_arn: str, kind: str) -> str:
 
 
 def admitting_rules(policy: Reply, queue_arn: str) -> Reply:
-    """Whoever can send to the queue can ask for a drain, so only our own rules are let in."""
+    """Return the queue policy with a statement that lets our rules send.
+
+    Only our own rules are allowed, because whoever can send to the queue can ask for a drain.
+    """
     ours = {
         "Sid": STATEMENT_ID,
         "Effect": "Allow",
@@ -71,7 +74,7 @@ def check_key(attributes: Reply) -> None:
 
 
 async def admit_rules(aws: Aws, url: str, attributes: Reply) -> bool:
-    """Whether the policy had to change."""
+    """Let our rules send to the queue. Return whether its policy had to change."""
     policy = json.loads(attributes.get("Policy") or "{}")
     if (wanted := admitting_rules(policy, attributes["QueueArn"])) != policy:
         await aws.call("sqs", "set_queue_attributes", QueueUrl=url, Attributes={"Policy": json.dumps(wanted)})
@@ -91,11 +94,13 @@ async def put_rule(aws: Aws, name: str, pattern: Reply, queue_arn: str) -> None:
     await aws.call("events", "put_rule", Name=name, EventPattern=json.dumps(pattern), State="ENABLED")
     reply = await aws.call("events", "put_targets", Rule=name, Targets=[{"Id": "queue", "Arn": queue_arn}])
     for failure in reply.get("FailedEntries", ()):
-        raise Unavailable(f"the rule {name} did not take its target ({failure.get('ErrorCode')}); try again")
+        raise Unavailable(
+            f"the rule {name} could not be given the queue as its target ({failure.get('ErrorCode')}); try again"
+        )
 
 
 async def rules_to(aws: Aws, target: str) -> dict[str, Reply]:
-    """The patterns of the enabled rules that send to it, by name."""
+    """Return the event patterns of the enabled rules that send to `target`, by rule name."""
     listing = pages(aws.call, "events", "list_rule_names_by_target", TargetArn=target)
     rules = [await find_rule(aws, name) async for page in listing for name in page["RuleNames"]]
     return {

@@ -1,4 +1,4 @@
-"""An Auto Scaling group's capacity, and asking it to replace an instance."""
+"""Reads an Auto Scaling group's capacity, and asks a group to replace an instance."""
 
 import time
 
@@ -8,13 +8,13 @@ from activities.model.values import Value
 from activities.runtime.features import Feature
 from activities.runtime.tasks import SharedReads
 
-# Waiting runs share one reading of their group in this many seconds.
+# Runs that wait for capacity share a reading of their group until it is this many seconds old.
 READING_AGE = 3.0
 
 
 class GroupSize(Value):
     desired: int
-    members: dict[str, int]  # The weight of each instance that is not leaving.
+    members: dict[str, int]  # This maps each instance that is not leaving to its weight.
 
 
 class Groups:
@@ -25,7 +25,7 @@ class Groups:
         self._replacing = Feature("replace-instances")
 
     async def size(self, group: str, since: float) -> GroupSize | None:
-        """None if there is no such group, or we may not read it."""
+        """Return the group's size, or None if the group does not exist or the permission to read it is missing."""
         try:
             size = await self._sizes.since(group, max(since, time.time() - READING_AGE))
         except Denied as denied:
@@ -35,14 +35,15 @@ class Groups:
         return size
 
     async def replace(self, instance_id: str) -> str | None:
-        """Have the group terminate it and launch another. Returns why not, if it cannot be done."""
+        """Have the group terminate the instance and launch another. Return the reason if that is refused."""
         try:
             members = await self._aws.call(
                 "autoscaling", "describe_auto_scaling_instances", InstanceIds=[instance_id]
             )
             if not members["AutoScalingInstances"]:
                 return "it is in no Auto Scaling group"
-            if "Terminat" not in members["AutoScalingInstances"][0]["LifecycleState"]:  # Or this is a retry.
+            # The instance is already terminating if an earlier attempt of this activity got through.
+            if "Terminat" not in members["AutoScalingInstances"][0]["LifecycleState"]:
                 await self._aws.call(
                     "autoscaling",
                     "terminate_instance_in_auto_scaling_group",

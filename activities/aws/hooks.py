@@ -1,4 +1,4 @@
-"""Lifecycle actions: is this one open, for how long, and its completion."""
+"""Heartbeats and completes lifecycle actions, and reads the definitions of their hooks."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from activities.model.events import Hook, InstanceEvent
 from activities.model.hooks import Beat, HookDefinition, HookResult
 from activities.runtime.tasks import SharedReads
 
-# All Auto Scaling calls share one rate limit, and hooks seldom change.
+# Hook definitions are cached, because they seldom change and all Auto Scaling calls share one rate limit.
 DEFINITION_AGE = 30.0
 # AWS may announce an action a moment before it accepts calls for it.
 NEW_ACTION_SETTLES = 3.0
@@ -44,17 +44,17 @@ class Hooks:
         return Beat(open=True, sent=sent, definition=await self.definition(notice.hook) or HookDefinition())
 
     async def complete(self, notice: InstanceEvent, result: HookResult) -> bool:
-        """False if it had already ended, perhaps by an earlier call of ours whose reply was lost."""
+        """Complete the action. Return False if it had already ended, perhaps by a call whose reply was lost."""
         return await self._act("complete_lifecycle_action", notice, LifecycleActionResult=result)
 
-    async def _act(self, method: str, notice: InstanceEvent, **params: str) -> bool:
-        hook = notice.hook
+    async def _act(self, method: str, event: InstanceEvent, **params: str) -> bool:
+        hook = event.hook
         assert hook
         params |= {"AutoScalingGroupName": hook.group, "LifecycleHookName": hook.name}
         # With the token, a stale message cannot finish a later action on the same instance.
         params |= {"LifecycleActionToken": hook.token} if hook.token else {}
         try:
-            await self._aws.call("autoscaling", method, InstanceId=notice.instance_id, **params)
+            await self._aws.call("autoscaling", method, InstanceId=event.instance_id, **params)
         except AwsError as error:
             if error.code != "ValidationError":
                 raise
@@ -71,7 +71,8 @@ class Hooks:
                 "autoscaling", "describe_lifecycle_hooks", AutoScalingGroupName=group
             )
         except AwsError as error:
-            if error.code == "ValidationError":  # The name is the only argument: there is no such group.
+            # The group's name is the only argument, so this error means that the group does not exist.
+            if error.code == "ValidationError":
                 return {}
             raise
         return {

@@ -1,4 +1,4 @@
-"""What EC2 and Auto Scaling know about an instance and its group."""
+"""Reads an instance's state and tags from EC2, and its group's tags from Auto Scaling."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from activities.model.values import Instant, Value
 from activities.runtime.features import Feature
 from activities.runtime.tasks import SharedReads
 
-# EC2's limit on the values of one filter.
+# EC2 accepts at most this many values in one filter.
 BATCH = 200
 
 
@@ -42,7 +42,10 @@ class Instances:
         self._reading_tags = Feature("read-group-tags")
 
     async def describe(self, instance_id: str) -> Instance | None:
-        """None if EC2 does not know it. Questions that arrive during one call share the next."""
+        """Return the instance, or None if EC2 does not know it.
+
+        Requests that arrive during one call to EC2 are batched into the next.
+        """
         if instance_id not in self._asked:
             self._asked[instance_id] = answer = asyncio.get_running_loop().create_future()
             answer.add_done_callback(lambda done: done.exception())
@@ -51,7 +54,7 @@ class Instances:
         return await asyncio.shield(self._asked[instance_id])
 
     async def group_tags(self, group: str) -> dict[str, str] | None:
-        """None where we may not read them."""
+        """Return the group's tags, or None if the permission to read them is missing."""
         if not self._reading_tags.worth_trying:
             return None
         try:
@@ -67,7 +70,7 @@ class Instances:
             asked = {key: self._asked.pop(key) for key in list(islice(self._asked, BATCH))}
             try:
                 found = await self._describe(list(asked)) if asked else {}
-            except Exception as error:  # noqa: BLE001 - raised again in each of the askers
+            except Exception as error:  # noqa: BLE001 - every waiting caller raises it
                 for answer in asked.values():
                     answer.set_exception(error)
                 return
@@ -75,7 +78,7 @@ class Instances:
                 answer.set_result(found.get(instance_id))
 
     async def _describe(self, ids: list[str]) -> dict[str, Instance]:
-        # A filter, because one unknown id among InstanceIds fails the whole call.
+        # Use a filter, because one unknown id in InstanceIds would fail the whole call.
         filters = [{"Name": "instance-id", "Values": ids}]
         return {
             item["InstanceId"]: Instance(

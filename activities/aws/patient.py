@@ -1,4 +1,8 @@
-"""AWS for commands, which have no Temporal above them to try again."""
+"""Retries AWS calls for the commands, which do not run under Temporal and so get no retries from it.
+
+botocore's own retries would not do. They cannot wait for a new IAM role, and they have one limit for all errors,
+whereas a command should outlast throttling but report an unreachable endpoint at once.
+"""
 
 import asyncio
 import itertools
@@ -9,7 +13,7 @@ from activities.aws.clients import Aws, AwsError, Reply
 from activities.model.errors import Denied, Unavailable
 
 THROTTLING_PATIENCE = 60.0
-# IAM takes some seconds to make a new role known. A wrong role gives the same answer for ever.
+# A new IAM role takes some seconds to become usable. A wrong role gives the same error, so the wait is bounded.
 ROLE_PATIENCE = 90.0
 ATTEMPTS_WITHOUT_ANSWER = 3
 LONGEST_PAUSE = 5.0
@@ -18,9 +22,10 @@ _BUSY = {"RequestThrottled", "Throttled", "ConcurrentModification", "ConcurrentM
 
 
 class PatientAws(Aws):
-    """Only for calls that are safe to repeat."""
+    """Use this client only for calls that are safe to repeat."""
 
-    _roles_known_by: float | None = None  # Shared by all hooks, so that a wrong role costs the wait once.
+    # All hooks share this deadline, so that a wrong role costs the wait only once.
+    _roles_known_by: float | None = None
 
     async def call(self, service: str, method: str, **params: object) -> Reply:
         began, attempts = time.monotonic(), itertools.count(1)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 
 def as_sequence(value: object) -> Sequence[object]:
-    """A policy may give one item in place of a list."""
+    """Return the value as a list, since a policy may give a single item in place of one."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def admits(policy: Mapping[str, object], service: str) -> bool:
-    """Whether a statement allows the service, or everyone. Actions and conditions are not read."""
+    """Return whether a statement allows the service, or everyone. Actions and conditions are not read."""
     return any(
         _includes(statement.get("Principal"), service)
         for statement in as_sequence(policy.get("Statement"))

@@ -1,4 +1,4 @@
-"""The queue and the role that a hook needs. Each is made if it is missing, and otherwise only checked."""
+"""Creates the queue and the IAM role that a hook needs. One that already exists is only checked."""
 
 import json
 from contextlib import suppress
@@ -20,7 +20,7 @@ def notification_policy(queue_arn: str) -> str:
 
 
 async def ensure_queue(aws: Aws, name: str) -> tuple[Queue, bool]:
-    """The queue, and whether it is new."""
+    """Find or create the queue. Return it, and whether it was created."""
     assert aws.region
     try:
         return await find_queue(aws, name), False
@@ -38,7 +38,10 @@ async def queue_attributes(aws: Aws, queue: Queue) -> Reply:
 
 
 async def find_role(aws: Aws, name: str) -> str | None:
-    """Its ARN. A role that is meant for something else is refused, since its trust is not ours to widen."""
+    """Return the role's ARN, or None if it does not exist.
+
+    A role that does not trust Auto Scaling is refused, because we must not widen the trust of someone else's role.
+    """
     try:
         role = (await aws.call("iam", "get_role", RoleName=name))["Role"]
     except AwsError as error:
@@ -58,14 +61,15 @@ async def create_role(aws: Aws, name: str) -> str:
             "iam", "create_role", RoleName=name, AssumeRolePolicyDocument=json.dumps(_TRUST)
         )
     except AwsError as error:
-        if error.code == "EntityAlreadyExists" and (arn := await find_role(aws, name)):  # A reply was lost.
+        # The role exists already if an earlier attempt created it and the reply was lost.
+        if error.code == "EntityAlreadyExists" and (arn := await find_role(aws, name)):
             return arn
         raise
     return str(reply["Role"]["Arn"])
 
 
 async def attach_policy(aws: Aws, role: str, policy: str) -> bool:
-    """Whether it had to be attached."""
+    """Attach the policy to the role. Return False if it was attached already."""
     with suppress(AwsError):  # A role that has just been made may not be listed yet.
         listing = pages(aws.call, "iam", "list_attached_role_policies", token=("Marker",) * 2, RoleName=role)
         if policy in [each["PolicyArn"] async for page in listing for each in page["AttachedPolicies"]]:

@@ -1,4 +1,4 @@
-"""The SQS queue that a deployment reads, and after which it names its things in Temporal."""
+"""Finds the SQS queue that a deployment reads. The deployment's names in Temporal are derived from it."""
 
 from urllib.parse import urlsplit
 
@@ -28,7 +28,9 @@ async def find_queue(aws: Aws, name: str) -> Queue:
     try:
         reply = await aws.call("sqs", "get_queue_url", QueueName=name)
     except Denied as denied:
-        raise Misconfigured(f"may not look up the queue {name}; grant {denied.permission}") from denied
+        raise Misconfigured(
+            f"these credentials may not look up the queue {name}; grant {denied.permission}"
+        ) from denied
     except AwsError as error:
         if error.code in _MISSING:
             raise Misconfigured(

@@ -1,11 +1,11 @@
-"""Keeps one worker's calls under a rate that the whole account shares."""
+"""Limits the rate of one worker's calls to an API whose quota the whole account shares."""
 
 import asyncio
 import time
 
 
 class RateLimiter:
-    """A token bucket, first come first served. As in AWS's own limits, the burst is four seconds' worth."""
+    """This token bucket serves callers in order. As in AWS's own limits, the burst is four seconds' worth."""
 
     def __init__(self, per_second: float) -> None:
         self._rate = per_second
@@ -21,7 +21,7 @@ class RateLimiter:
             self._tokens -= 1
 
     def back_off(self) -> None:
-        """Others are using the account's allowance: stay silent for a second."""
+        """Pause all calls for a second, because AWS has throttled one and others must be using the quota."""
         self._refill()
         self._tokens = min(self._tokens, -self._rate)
 

@@ -1,4 +1,4 @@
-"""Whether an SNS topic passes its messages on to our queue."""
+"""Checks whether an SNS topic forwards its messages to our queue."""
 
 from activities.aws.clients import Aws, AwsError, pages
 from activities.aws.queue import Queue

@@ -1,1 +1,1 @@
-"""Takes a node out of service: capacity, load balancers, pods and volumes, and the undoing of that."""
+"""Takes a node out of service (capacity, load balancers, pods and volumes), and puts it back."""

@@ -12,7 +12,10 @@ from activities.model.progress import Progress, Stopwatch, Waited
 
 
 def awaited_capacity(size: GroupSize, usable: Collection[str], starting: Collection[str]) -> int:
-    """How much of what is missing is on its way. A scale-in brings none, even beside an old broken node."""
+    """Return how much of the group's missing capacity is on its way.
+
+    After a scale-in none is, even if the group is short because of an old broken node.
+    """
     missing = size.desired - sum(weight for member, weight in size.members.items() if member in usable)
     unlaunched = max(0, size.desired - sum(size.members.values()))
     return max(0, min(missing, unlaunched + sum(size.members[member] for member in starting)))
@@ -34,7 +37,7 @@ class Capacity:
         return stopwatch.ended("done")
 
     async def awaited(self, group: str, policy: Policy, since: float, leaving: Collection[str] = ()) -> int:
-        """`leaving` names instances to count as terminated already."""
+        """Return the capacity that the group still awaits. The instances in `leaving` count as terminated."""
         await self._cluster.nodes.ready()
         if (size := await self._groups.size(group, since)) is None:
             return 0
@@ -43,7 +46,8 @@ class Capacity:
         nodes = {member: self._cluster.node_of(member) for member in size.members}
         ready = {member: node for member, node in nodes.items() if node and node.ready == "True"}
         unready = [member for member in nodes if member not in ready]
-        # An instance refresh may launch the replacement before it terminates.
+        # An instance refresh may launch the replacement before the termination, so recent launches count as
+        # starting.
         young = min(since, time.time()) - policy.capacity_wait
         described = await asyncio.gather(*map(self._instances.describe, unready))
         starting = [

@@ -1,4 +1,4 @@
-"""Takes one instance out of its load balancers, and waits until they have let it go."""
+"""Takes one instance out of its load balancers, and waits until its connections have drained."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 POLL_INTERVAL = 2.0
 LONGEST_POLL_INTERVAL = 30.0
-# Whether another target is healthy must be known from a recent reading, unlike whether we are a member.
+# The health of other targets needs a reading this recent. For membership, any since the run began will do.
 HEALTH_AGE = 15.0
 
 
@@ -46,9 +46,9 @@ class Deregistration:
     async def spare_last_targets(
         self, found: list[Balancer], limit: float, is_doomed: Callable[[str], bool]
     ) -> str:
-        """Wait for another healthy target wherever we are the last. Returns a note if none came."""
+        """Wait for another healthy target wherever this instance is the last. Return a note if none came."""
         watch, since, began = self._stopwatch, time.time() - HEALTH_AGE, time.time()
-        watch.charge()  # The search may have been slowed by throttling, which is no reason to time out.
+        watch.charge()  # Do not count the time that the search took, since throttling may have slowed it.
         for balancer in found if limit > 0 else ():
             while is_last_healthy(
                 self._instance_id, await self._balancers.targets(balancer, since), is_doomed
@@ -77,7 +77,7 @@ class Deregistration:
     async def wait_until_drained(
         self, memberships: tuple[Membership, ...], announce: Callable[[Membership, bool], None]
     ) -> Waited:
-        # One balancer at a time: all must be done, so asking the others meanwhile would only use up calls.
+        # Poll one load balancer at a time. All must finish, so polling the others meanwhile would waste calls.
         for index, membership in enumerate(memberships):
             names = ", ".join(item.balancer.name for item in memberships[index:][:5])
             self._stopwatch.progress = Progress(waiting_for=f"connections to drain from {names}")
@@ -91,12 +91,12 @@ class Deregistration:
         balancer, due = membership.balancer, time.time()
         if membership.left_at:
             due = membership.left_at + await self._balancers.draining_time(balancer)
-        # A reading now and then before it is due shows a group that was deleted meanwhile.
+        # Poll occasionally before the delay is over, to notice a target group that has been deleted.
         ask_at = min(due, time.time() + 4 * LONGEST_POLL_INTERVAL)
         while await self._sleep_until(ask_at):
             if (current := await self._membership(balancer, ask_at)) is None:
                 return True
-            if current.in_use:  # A controller put it back.
+            if current.in_use:  # A controller has registered the instance again.
                 await self._balancers.deregister(current, self._instance_id)
             now = time.time()
             ask_at = (
@@ -105,7 +105,10 @@ class Deregistration:
         return False
 
     async def _sleep_until(self, instant: float) -> bool:
-        """False if the time limit comes first. Only this counts against it; waiting for AWS does not."""
+        """Sleep until `instant`, and return False if the time limit comes first.
+
+        Only the sleep counts against the limit. The time that calls to AWS take does not.
+        """
         self._stopwatch.charge()
         while (left := instant - time.time()) > 0:
             if self._stopwatch.work_left <= 0:

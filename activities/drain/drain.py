@@ -1,4 +1,4 @@
-"""Empties one node. Each pass reads what is there and acts on it, so a retry is a resume.
+"""Empties one node. Each pass reads the pods that are there and acts on them, so a retry simply resumes.
 
 `plan` takes the decisions. This module does the watching, the requests and the timekeeping.
 """
@@ -24,9 +24,9 @@ from activities.runtime.tasks import alongside, wait_for_event
 
 log = structlog.get_logger()
 
-# Changes wake a pass at once. This is for the deadlines.
+# A change to a pod or a budget starts a pass at once. This interval is for noticing deadlines.
 PASS_INTERVAL = 0.5
-# How long after a cordon a scheduler with a stale view may still bind pods to the node.
+# For this long after a cordon, a scheduler with a stale view may still bind pods to the node.
 CORDON_SETTLES = 5.0
 
 
@@ -67,7 +67,7 @@ class Drain:
             await self._pods.ready()
             await self._keep_cordoned()
             if not self._remaining():
-                # A pod may have landed since the watch last spoke.
+                # Check with the API server, since a pod may have been scheduled here after the watch's last event.
                 await self._pods.refresh(is_recent=self._has_seen_a_removal())
                 if not self._remaining():
                     return self._stopwatch.ended("done", self._left_behind())
@@ -132,7 +132,7 @@ class Drain:
         return any(pod is None or pod.terminating for pod in map(self._pods.get, self._removed))
 
     def _keeps_returning(self, pod: Pod) -> bool:
-        """Its controller puts it here despite the cordon, so evicting it once more would never end."""
+        """Return whether the pod's controller recreates it here despite the cordon, so that evicting never ends."""
         ignores_cordon = pod.tolerates_cordon or pod.created > self._cordoned_at + CORDON_SETTLES
         untouched = pod.uid not in self._first_seen and pod.uid not in self._attempts
         return untouched and ignores_cordon and pod.owner in self._owners_that_returned

@@ -1,4 +1,4 @@
-"""Asks one pod to leave, and says what the answer means."""
+"""Evicts or deletes one pod, and interprets the API server's answer."""
 
 import re
 from enum import Enum
@@ -12,8 +12,10 @@ from activities.model.values import Value
 
 class Why(Enum):
     BUDGET = "budget"
-    RULE = "rule"  # An admission webhook or policy, or several budgets at once: lasting, and this pod's own.
-    NAMESPACE = "namespace"  # It is being deleted, and the pod with it.
+    # An admission webhook or policy refuses, or several budgets select the pod. This lasts, and affects only this
+    # pod.
+    RULE = "rule"
+    NAMESPACE = "namespace"  # The pod's namespace is being deleted, and the pod with it.
     ERROR = "error"
 
 
@@ -34,13 +36,13 @@ class Outcome(Enum):
 
 class Removal(Value):
     pod: Pod
-    force: bool = False  # Delete, which no budget can refuse.
-    grace: int | None = None  # None leaves the pod its own.
+    force: bool = False  # Delete the pod instead of evicting it. No budget can refuse that.
+    grace: int | None = None  # With None, the pod keeps its own grace period.
 
 
 async def remove(cluster: Cluster, removal: Removal) -> Outcome | Refusal:
     pod = removal.pod
-    # Without the UID, a StatefulSet's pod that was recreated elsewhere would be hit in its place.
+    # Without the UID precondition, the request could hit a StatefulSet's new pod of the same name.
     options: Json = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": removal.grace}
     try:
         if removal.force:
@@ -51,7 +53,7 @@ async def remove(cluster: Cluster, removal: Removal) -> Outcome | Refusal:
             body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
             await cluster.api.call("POST", f"{pod.path}/eviction", body)
     except Refused as refused:
-        return _understand(refused, pod)
+        return _interpret(refused, pod)
     except Unavailable as error:
         if isinstance(error, Denied) and removal.force:
             cluster.deleting_pods.turn_off(error)
@@ -59,8 +61,8 @@ async def remove(cluster: Cluster, removal: Removal) -> Outcome | Refusal:
     return Outcome.LEAVING
 
 
-def _understand(refused: Refused, pod: Pod) -> Outcome | Refusal:
-    # A 409 can also be a lost race for the budget, which leaves the pod where it is.
+def _interpret(refused: Refused, pod: Pod) -> Outcome | Refusal:
+    # A 409 that does not mention the UID is a lost race for the budget, which leaves the pod where it is.
     if refused.code == 404 or (refused.code == 409 and "UID" in refused.message):
         return Outcome.HAD_LEFT
     if "NamespaceTerminating" in refused.causes:

@@ -1,4 +1,4 @@
-"""Which pod goes next, and when to force it: one pure decision, taken anew on every pass of a drain."""
+"""Decides which pods go next and when to force them. The decision is pure, and is taken on every pass of a drain."""
 
 import math
 from collections import Counter
@@ -8,17 +8,17 @@ from activities.kube.pods import Budget, Pod, Tier
 from activities.model.progress import PodState, PodWait
 from activities.model.values import Value
 
-# Kept free before a deadline, for a stopped pod's volumes to unmount.
+# This much time is kept free before a deadline, for a stopped pod's volumes to unmount.
 UNMOUNT_TIME = 5.0
-# As kubectl. A change to the budget cuts it short.
+# A refused eviction is retried at kubectl's interval, or sooner if the pod's budget changes.
 REFUSAL_RETRY = 5.0
 ERROR_RETRY = 1.0
 
 
 class Attempt(Value):
-    """The latest request made for a pod."""
+    """Describes the latest eviction or deletion that was requested for a pod."""
 
-    age: float = 0  # Seconds since its answer.
+    age: float = 0  # This counts the seconds since the request was answered.
     force: bool = False
     budget_version: str = ""
     answered: bool = True
@@ -26,10 +26,11 @@ class Attempt(Value):
 
 
 class Situation(Value):
-    pods: tuple[Pod, ...]  # Those that must leave.
-    budgets: tuple[Budget, ...] | None = ()  # None where we may not read them.
-    attempts: dict[str, Attempt] = {}  # By pod UID.
-    surging: dict[str, str] = {}  # Pods that wait for their replacement, by UID, each with the reason.
+    pods: tuple[Pod, ...]  # These are the pods that must leave.
+    budgets: tuple[Budget, ...] | None = ()  # This is None if the permission to read budgets is missing.
+    attempts: dict[str, Attempt] = {}  # The keys are pod UIDs.
+    # This maps the UID of each pod that waits for its replacement to the reason.
+    surging: dict[str, str] = {}
     evict_last: tuple[str, ...] = ()
     max_grace: float = 900
     patience_left: float = math.inf
@@ -48,7 +49,7 @@ class Situation(Value):
         return self.ceiling_left <= self.capped_grace(pod) + UNMOUNT_TIME
 
     def time_limit_requires(self, pod: Pod) -> bool:
-        """Early enough that a budget can still have its patience, and the pod its grace after that."""
+        """Return whether the pod must be evicted now, for the patience and its grace to fit in the time limit."""
         may_be_refused = self.budgets is None or self.budget_of(pod) is not None
         patience = max(0.0, self.patience_left) if may_be_refused else 0.0
         return (
@@ -69,13 +70,13 @@ class Plan(Value):
 
 def decide(now: Situation) -> Plan:
     tier = min((pod.tier(now.evict_last) for pod in now.pods), default=Tier.ORDINARY)
-    asking = Counter(_key(now, pod) for pod in now.pods if _in_flight(now, pod))
+    asking = Counter(_budget_key(now, pod) for pod in now.pods if _in_flight(now, pod))
     removals, waits, refused, failing = [], [], [], []
     for pod in now.pods:
         attempt = now.attempts.get(pod.uid)
         if pod.terminating or (attempt and attempt.answered and not attempt.refusal):
             waits.append(_wait(pod, "stopping"))
-        elif reason_to_wait := _not_its_turn(now, pod, tier):
+        elif reason_to_wait := _reason_to_wait(now, pod, tier):
             waits.append(_wait(pod, *reason_to_wait))
         else:
             if removal := _next_request(now, pod, attempt, asking):
@@ -99,7 +100,7 @@ def decide(now: Situation) -> Plan:
     )
 
 
-def _not_its_turn(now: Situation, pod: Pod, tier: Tier) -> tuple[PodState, str] | None:
+def _reason_to_wait(now: Situation, pod: Pod, tier: Tier) -> tuple[PodState, str] | None:
     if now.ceiling_requires(pod):
         return None
     if now.held:
@@ -123,8 +124,8 @@ def _next_request(now: Situation, pod: Pod, last: Attempt | None, asking: Counte
     budget = now.budget_of(pod)
     # An unready pod uses up no disruption, so it may be let go by a budget that allows none.
     if budget and last.refusal.why == Why.BUDGET and budget.version != last.budget_version:  # noqa: SIM102
-        if not pod.ready or asking[_key(now, pod)] < budget.allowed:
-            asking[_key(now, pod)] += 1
+        if not pod.ready or asking[_budget_key(now, pod)] < budget.allowed:
+            asking[_budget_key(now, pod)] += 1
             return Removal(pod=pod, grace=_grace(now, pod))
     must_go = now.ceiling_requires(pod) or (now.patience_ended_for(pod) and last.refusal.is_deliberate)
     if must_go and now.max_grace and now.may_delete and not last.force:
@@ -137,7 +138,7 @@ def _next_request(now: Situation, pod: Pod, last: Attempt | None, asking: Counte
 def _grace(now: Situation, pod: Pod) -> int | None:
     if not (now.patience_ended_for(pod) or now.ceiling_requires(pod)):
         return None
-    # At 0 the object would vanish while its containers may still run.
+    # The grace is at least 1 s, because at 0 the Pod object would vanish while its containers may still run.
     return max(1, math.ceil(min(now.capped_grace(pod), now.ceiling_left - UNMOUNT_TIME)))
 
 
@@ -145,7 +146,7 @@ def _in_flight(now: Situation, pod: Pod) -> bool:
     return pod.uid in now.attempts and not now.attempts[pod.uid].answered
 
 
-def _key(now: Situation, pod: Pod) -> object:
+def _budget_key(now: Situation, pod: Pod) -> object:
     budget = now.budget_of(pod)
     return budget and (budget.namespace, budget.name)
 

@@ -14,7 +14,7 @@ log = structlog.get_logger()
 
 
 class Clients(Protocol):
-    """The parts of a worker's `Services` that a restore uses."""
+    """Names the parts of a worker's `Services` that a restore uses."""
 
     @property
     def cluster(self) -> Cluster: ...
@@ -31,7 +31,7 @@ async def restore(services: Clients, instance_id: str, *, is_retry: bool = False
     if node is None or node.record is None:
         return "there was nothing of ours to undo"
     memberships = node.record.balancers
-    if any(notice.is_terminating for notice in node.record.notices):
+    if any(event.is_terminating for event in node.record.notices):
         if is_retry:  # An earlier attempt may have registered the targets before the termination began.
             await _deregister(services, instance_id, memberships)
         return "the node is being terminated, so it stays cordoned"

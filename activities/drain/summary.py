@@ -1,4 +1,4 @@
-"""A drain's plan in the words of its status."""
+"""Turns a drain's plan into the progress that its status shows."""
 
 from collections import Counter
 from typing import get_args
@@ -6,7 +6,7 @@ from typing import get_args
 from activities.drain.plan import Plan
 from activities.model.progress import PodState, Progress
 
-# Pods named in a report or a result. The rest are counted.
+# A report or a result names at most this many pods, and counts the rest.
 MOST_PODS_NAMED = 30
 
 

@@ -1,7 +1,7 @@
 """Starts a pod's replacement before the pod goes, by a rollout restart of its Deployment.
 
-All that it needs to know is on the Deployment and its pods, so a retry, or a second node's drain, sees a
-restart that is under way and waits for that one.
+All of a surge's state is on the Deployment and its pods. A retry, or a second node's drain, therefore sees a
+restart that is under way and waits for it.
 """
 
 import time
@@ -20,12 +20,15 @@ from activities.model.values import Value
 
 log = structlog.get_logger()
 
-# A verdict stands until its Deployment changes, or for this long: another node's cordon changes it too.
+# A verdict is cached until its Deployment changes, or for this long, since another node's cordon can change it.
 VERDICT_AGE = 5.0
 
 
 class Verdict(Value):
-    """About a Deployment that opts in, and that eviction would take down or could never get past."""
+    """Says that a Deployment opts in and needs a surge, and what prevents one, if anything does.
+
+    It needs one if eviction would leave it with no ready replica, or if its budget never allows an eviction.
+    """
 
     deployment: Deployment
     obstacle: str | None = None
@@ -33,18 +36,18 @@ class Verdict(Value):
 
 class Surge:
     def __init__(self, cluster: Cluster, policy: Policy, leaving: Collection[str]) -> None:
-        """`leaving` names nodes to count as doomed beside those that are cordoned."""
+        """The nodes in `leaving` are treated like those that are already cordoned."""
         self.notes: dict[str, str] = {}
         self._cluster = cluster
         self._policy = policy
         self._leaving = leaving
         self._verdicts: dict[str, tuple[float, str, Verdict | None]] = {}
-        self._restarted: dict[str, int] = {}  # The generation that our restart made.
-        self._tried: dict[str, str] = {}  # The version at which a restart was refused.
+        self._restarted: dict[str, int] = {}  # This holds the generation that each of our restarts made.
+        self._tried: dict[str, str] = {}  # This holds the version at which each restart was refused.
         self._given_up: dict[str, str] = {}
 
     async def judge(self, pod: Pod) -> Verdict | None:
-        """None if the pod is to be evicted in the ordinary way. Changes nothing."""
+        """Return the verdict on the pod's Deployment, or None if the pod is simply evicted. Nothing is changed."""
         if not (deployment := await self._opted_in(pod)):
             return None
         at, version, verdict = self._verdicts.get(deployment.full_name, (0, "", None))
@@ -56,7 +59,7 @@ class Surge:
         return verdict
 
     async def awaited(self, pods: Sequence[Pod], *, out_of_time: bool) -> dict[str, str]:
-        """The pods that are to wait for a replacement, by UID, each with the reason."""
+        """Map the UID of each pod that must wait for its replacement to the reason."""
         waiting = {}
         for pod in pods:
             if verdict := await self.judge(pod):
@@ -91,7 +94,8 @@ class Surge:
             if refused.code == 429 or refused.code >= 500:
                 return  # The next pass tries again.
             self._tried[name] = deployment.version
-            if refused.code not in (404, 409):  # It has changed, and the next pass sees how.
+            # A 404 or a 409 only means that the Deployment has changed, which the next pass will see.
+            if refused.code not in (404, 409):
                 self._give_up(name, f"its restart was refused ({refused.message})")
         else:
             self._restarted[name] = patched["metadata"]["generation"]

@@ -1,4 +1,7 @@
-"""Waits for volumes to detach. Terminating with one attached keeps its pod from starting elsewhere for minutes."""
+"""Waits for a node's volumes to detach.
+
+If the instance terminates with a volume attached, the pod that uses it cannot start elsewhere for minutes.
+"""
 
 import asyncio
 
@@ -10,7 +13,10 @@ from activities.runtime.tasks import wait_for_event
 
 
 def may_have_volumes(cluster: Cluster, node: NodeRef) -> bool:
-    """A free check that spares most runs an activity. A dead kubelet unmounts nothing."""
+    """Return whether there may be volumes to wait for. This makes no request, and saves most runs an activity.
+
+    A dead kubelet unmounts nothing, so its volumes are not awaited.
+    """
     informer = cluster.attachments
     if informer.denied or cluster.kubelet_is_dead(node):
         return False
@@ -23,7 +29,7 @@ async def wait_for_volumes(cluster: Cluster, node: NodeRef, stopwatch: Stopwatch
         while staying is not None and may_have_volumes(cluster, node):
             changed.clear()
             await cluster.attachments.ready()
-            # One with no name is an inline volume, which cannot be matched to its pod.
+            # An attachment with no volume name is an inline volume, which cannot be matched to its pod.
             attached = {attachment.volume for attachment in cluster.attachments.under(node.name)} - {""}
             if not (awaited := sorted(attached - staying)):
                 break
@@ -36,7 +42,7 @@ async def wait_for_volumes(cluster: Cluster, node: NodeRef, stopwatch: Stopwatch
 
 
 async def _volumes_that_stay(cluster: Cluster, node: NodeRef) -> set[str] | None:
-    """Those of the pods that still run here, or None if we may not find out."""
+    """Return the volumes of the pods that still run on the node, or None if claims may not be read."""
     volumes = set()
     async for page in cluster.api.pages("/api/v1/pods", fieldSelector=f"spec.nodeName={node.name}"):
         for pod in map(parse_pod, page["items"]):

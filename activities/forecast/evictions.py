@@ -1,6 +1,6 @@
-"""Stands in for the API server in a rehearsal: answers evictions by the budgets, and keeps their accounts.
+"""Stands in for the API server in a simulation. It answers evictions, and tracks what each budget has left.
 
-A server-side dry run cannot do this. It spends nothing, so it lets go every pod of a budget that allows one.
+A server-side dry run cannot do this. It uses up no disruption, so a budget that allows one would let every pod go.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -34,7 +34,7 @@ class Evictions:
     def __init__(
         self, accounts: Sequence[Account], pending: Collection[str], denials: Mapping[str, Refusal]
     ) -> None:
-        """`pending` pods are exempt from budgets, and admission refuses those in `denials`. Both by UID."""
+        """Pods in `pending` are exempt from budgets, and admission refuses those in `denials`. Both hold UIDs."""
         self._accounts = {account.full_name: account for account in accounts}
         self._pending = pending
         self._denials = denials
@@ -67,7 +67,7 @@ class Evictions:
         return None
 
     def replace_evicted(self) -> bool:
-        """The replacements of the pods evicted so far become Ready. False if there are none."""
+        """Make the replacements of the pods evicted so far Ready. Return False if there are none."""
         owed, self._owed = self._owed, []
         for name in owed:
             self._change(name, +1)

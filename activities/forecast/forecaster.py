@@ -37,7 +37,7 @@ class Sources:
 
 
 async def forecast(sources: Sources, notices: Sequence[InstanceEvent], slots: SlotsState | None) -> Forecast:
-    """One notice for each instance, all of one group."""
+    """Predict the terminations. `notices` holds one event for each instance, and all are in one group."""
     await sources.cluster.nodes.ready()
     identities = await asyncio.gather(*(sources.identifier.identify(n.instance_id, [n]) for n in notices))
     return await _Forecaster(sources, list(zip(notices, identities, strict=True))).run(slots)
@@ -48,7 +48,7 @@ class _Forecaster:
         self._sources = sources
         self._instances = instances
         self._began = time.time()
-        self._leaving = {notice.instance_id for notice, _ in instances}
+        self._leaving = {event.instance_id for event, _ in instances}
         self._survey = Survey(
             sources.cluster, [node.name for _, i in instances if (node := _drained_node(i))]
         )
@@ -57,7 +57,7 @@ class _Forecaster:
     async def run(self, slots: SlotsState | None) -> Forecast:
         cluster, survey = self._sources.cluster, self._survey
         evictions = await survey.read()
-        nodes = [await self._terminate(notice, identity, evictions) for notice, identity in self._instances]
+        nodes = [await self._terminate(event, identity, evictions) for event, identity in self._instances]
         draining = {node.name for node in cluster.nodes.all() if cluster.is_draining(node.instance_id)}
         return Forecast(
             time=self._began,
@@ -69,43 +69,43 @@ class _Forecaster:
         )
 
     async def _terminate(
-        self, notice: InstanceEvent, identity: Identity, evictions: Evictions
+        self, event: InstanceEvent, identity: Identity, evictions: Evictions
     ) -> NodeForecast:
         policy, node = identity.policy, _drained_node(identity)
         bare = NodeForecast(
-            instance_id=notice.instance_id,
+            instance_id=event.instance_id,
             node=identity.node and identity.node.name,
             group=identity.group,
             result="no node" if identity.ours else "not ours",
         )
         if not identity.ours:
             return bare
-        ceiling = await self._ceiling(notice)
-        gates = [gate for gate in identity.gates if notice.is_terminating and gate.when.endswith("-drain")]
+        ceiling = await self._ceiling(event)
+        gates = [gate for gate in identity.gates if event.is_terminating and gate.when.endswith("-drain")]
         found: dict[str, object] = {
             "gates": tuple(sorted(gates, key=lambda gate: gate.when != "before-drain")),
             "deadline": ceiling if ceiling < math.inf else None,
         }
         if node:
             urgent = ceiling - self._began <= policy.ceiling_lead
-            found |= await self._drain(notice, identity, node, ceiling, evictions)
+            found |= await self._drain(event, identity, node, ceiling, evictions)
             if policy.patience and policy.capacity_wait and identity.group and not urgent:
                 awaited = await self._sources.capacity.awaited(
-                    identity.group, policy, self._began, self._leaving if notice.is_terminating else ()
+                    identity.group, policy, self._began, self._leaving if event.is_terminating else ()
                 )
                 found |= {"awaited_capacity": awaited, "capacity_wait": policy.capacity_wait}
             if policy.with_deregister:
-                found["balancers"] = await self._balancers(notice.instance_id, identity, urgent=urgent)
+                found["balancers"] = await self._balancers(event.instance_id, identity, urgent=urgent)
         return bare.model_copy(update=found)
 
-    async def _ceiling(self, notice: InstanceEvent) -> float:
-        if notice.hook:
-            definition = await self._sources.hooks.definition(notice.hook) or HookDefinition()
-            return definition.ceiling(notice.time, self._began)
-        return notice.deadline if notice.deadline and notice.is_terminating else math.inf
+    async def _ceiling(self, event: InstanceEvent) -> float:
+        if event.hook:
+            definition = await self._sources.hooks.definition(event.hook) or HookDefinition()
+            return definition.ceiling(event.time, self._began)
+        return event.deadline if event.deadline and event.is_terminating else math.inf
 
     async def _drain(
-        self, notice: InstanceEvent, identity: Identity, node: NodeRef, ceiling: float, evictions: Evictions
+        self, event: InstanceEvent, identity: Identity, node: NodeRef, ceiling: float, evictions: Evictions
     ) -> dict[str, object]:
         policy, pods = identity.policy, self._survey.pods_on(node.name)
         if not policy.patience:
@@ -121,7 +121,7 @@ class _Forecaster:
             patience_left=policy.patience,
             work_left=policy.max_time_to_process,
             ceiling_left=ceiling - self._began,
-            may_delete=notice.cause != Cause.REBALANCE,
+            may_delete=event.cause != Cause.REBALANCE,
         )
         dead_kubelet_wait = math.inf
         if self._sources.cluster.kubelet_is_dead(node):

@@ -1,4 +1,4 @@
-"""Whether a group is held, or would be after the forced drains of a forecast."""
+"""Predicts whether a group is held, or would be after the forced drains of a forecast."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from activities.model.slots import SlotsState
 
 
 def forecast_hold(slots: SlotsState | None, nodes: Sequence[NodeForecast], limit: int) -> HoldForecast:
-    """`slots` is None if it could not be read, and counts only the forced drains that are recent."""
+    """`slots` is None if it could not be read. The caller must have removed the old forced drains from it."""
     group = nodes[0].group
     hold = next((hold for hold in slots.holds if hold.group in (group, None)), None) if slots else None
     if hold:

@@ -1,4 +1,4 @@
-"""Clients that cannot change anything, whatever their credentials allow and whatever code is given them."""
+"""Provides clients that refuse every write, whatever their credentials allow and whichever code uses them."""
 
 from activities.aws.clients import Aws, Reply
 from activities.aws.patient import PatientAws
@@ -6,7 +6,10 @@ from activities.kube.api import Json, KubeApi
 
 
 class WouldChange(RuntimeError):
-    """A bug. It is no kind of Unavailable, so that nothing retries or excuses it."""
+    """Read-only code tried to write, which is a bug.
+
+    This is not an `Unavailable`, so no caller takes it for an outage.
+    """
 
 
 class ReadOnlyAws(Aws):
@@ -28,10 +31,10 @@ class ReadOnlyKubeApi(KubeApi):
 
 
 class SimulatingKubeApi(ReadOnlyKubeApi):
-    """Also sends evictions, as server-side dry runs."""
+    """Allows evictions as well as reads, but sends them as server-side dry runs."""
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
         if method == "POST" and path.endswith("/eviction"):
-            # In the query, because admission webhooks are not told of a dryRun in the body's deleteOptions.
+            # Put dryRun in the query, because admission webhooks do not see one in the body's deleteOptions.
             return await KubeApi.call(self, method, path, body, dryRun="All")
         return await super().call(method, path, body, **query)

@@ -1,4 +1,4 @@
-"""A forecast, as `explain --output json` prints it and a dry run returns it."""
+"""Defines a forecast, as `explain --output json` prints it and a dry run returns it."""
 
 from typing import Literal
 
@@ -8,15 +8,15 @@ from activities.model.values import Instant, Value
 
 Outcome = Literal[
     "evicted",
-    "in turn",  # Evicted once its budget has seen an earlier pod replaced.
+    "in turn",  # The pod is evicted once its budget has seen an earlier pod replaced.
     "surged",
-    "awaited",  # It asks to finish first.
+    "awaited",  # The pod asks to finish first.
     "forced",
-    "stuck",  # Still there when the drain ends.
-    "stopping",  # Already on its way out.
+    "stuck",  # The pod is still there when the drain ends.
+    "stopping",  # The pod is already terminating.
     "not drained",
 ]
-# Those of a real run, and "blocked" for a drain that nothing would end.
+# These are the results of a real run, plus "blocked" for a drain that nothing would end.
 Ending = Literal["drained", "forced", "timed out", "blocked", "skipped", "no node", "not ours"]
 
 
@@ -25,8 +25,9 @@ class PodForecast(Value):
     workload: str
     order: int | None = None  # Pods with the same number leave together.
     outcome: Outcome
-    after: float | None = None  # Seconds into the drain, not counting those that pods take to start and stop.
-    budgets: tuple[str, ...] = ()  # Those that hold it up.
+    # This counts seconds into the drain, leaving out the time that pods take to start and stop.
+    after: float | None = None
+    budgets: tuple[str, ...] = ()  # These budgets delay the pod.
     reason: str = ""
 
 
@@ -34,8 +35,8 @@ class BalancerForecast(Value):
     name: str
     kind: BalancerKind
     last_healthy: bool
-    spared_for: float  # The longest wait for another healthy target.
-    draining_time: float  # 0 if unknown.
+    spared_for: float  # This is the longest wait for another healthy target.
+    draining_time: float  # This is 0 if the delay is unknown.
 
 
 class NodeForecast(Value):
@@ -44,12 +45,14 @@ class NodeForecast(Value):
     group: str | None = None
     result: Ending
     patience: float = 0
-    patience_ends: Instant | None = None  # If it would run out, and the drain began now.
+    # This is set only if the patience would run out, and supposes that the drain begins now.
+    patience_ends: Instant | None = None
     deadline: Instant | None = None
     awaited_capacity: int = 0
     capacity_wait: float = 0
     gates: tuple[GateStep, ...] = ()
-    balancers: tuple[BalancerForecast, ...] | None = ()  # None if they could not be read.
+    # This is None if the load balancers could not be read.
+    balancers: tuple[BalancerForecast, ...] | None = ()
     pods: tuple[PodForecast, ...] = ()
 
 
@@ -59,11 +62,11 @@ class SurgeForecast(Value):
 
 
 class Outage(Value):
-    """A workload that would be left with no ready replica."""
+    """Describes a workload that would be left with no ready replica."""
 
     workload: str
     replicas: int
-    replaced: bool  # False for a pod with no controller.
+    replaced: bool  # This is False for a pod with no controller.
 
 
 class HoldForecast(Value):

@@ -1,7 +1,7 @@
-"""Plays one node's drain to its end on a made-up clock. Every choice in it is `plan.decide`'s.
+"""Simulates one node's drain to its end, on a simulated clock. `plan.decide` takes every decision.
 
-It supposes that replacements become Ready, and that nothing else changes: no budget is mended, no pod recovers
-and none finishes by itself.
+It supposes that replacements become Ready, and that nothing else changes: no budget is mended, no pod recovers and
+none finishes by itself.
 """
 
 import math
@@ -27,7 +27,7 @@ class Simulation:
         self._dead_kubelet_wait = dead_kubelet_wait
         self._elapsed = 0.0
         self._order = 0
-        self._waits: dict[str, PodWait] = {}  # What last held each pod up.
+        self._waits: dict[str, PodWait] = {}  # This holds the latest reason for which each pod had to wait.
 
     def play(self) -> Ending:
         while self._now.pods:
@@ -65,7 +65,7 @@ class Simulation:
         return bool(leaving or plan.removals)
 
     def _wait(self, plan: Plan) -> bool:
-        """Move the clocks on to the first second at which the decision is another. False if none comes."""
+        """Advance the clocks to the first second at which the decision changes. Return False if it never does."""
 
         def decision_changes(seconds: int) -> bool:
             later = decide(self._after(plan, seconds))

@@ -1,4 +1,4 @@
-"""Reads from Kubernetes what a rehearsal needs: the pods, their siblings, their budgets and their surges."""
+"""Reads from Kubernetes what a simulation needs: the pods, their siblings, their budgets and their surges."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -20,7 +20,7 @@ AT_ONCE = 8
 
 class Survey:
     def __init__(self, cluster: Cluster, leaving: Collection[str]) -> None:
-        self.pods: list[Pod] = []  # All those of the namespaces concerned.
+        self.pods: list[Pod] = []  # These are all the pods of the affected namespaces.
         self.surges: dict[str, SurgeForecast] = {}
         self.notes: list[str] = []
         self._cluster = cluster
@@ -62,7 +62,7 @@ class Survey:
             return []
 
     async def _denials(self) -> dict[str, Refusal]:
-        """What only the API server knows: the verdicts of admission webhooks and policies."""
+        """Find out by dry-run evictions which pods an admission webhook or policy would refuse."""
         if not isinstance(self._cluster.api, SimulatingKubeApi):
             return {}
 

@@ -1,4 +1,4 @@
-"""A forecast in plain words, for the terminal and the Temporal UI alike. Each escapes them in its own way."""
+"""Puts a forecast into words for the terminal and the Temporal UI. The callers escape the text."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from activities.forecast.report import BalancerForecast, Forecast, NodeForecast,
 from activities.model.gates import GateStep
 from activities.model.values import spell_duration, spell_time
 
-Line = tuple[str, str]  # A topic, and a sentence on it.
+Line = tuple[str, str]  # A line is a topic and a sentence about it.
 
 _ENDINGS = {
     "drained": "would be drained",
@@ -44,7 +44,7 @@ def describe_gate(gate: GateStep) -> Line:
 
 
 def node_lines(node: NodeForecast) -> Iterator[Line]:
-    """In the order of the steps."""
+    """Yield the lines about one node, in the order of a termination's steps."""
     if node.awaited_capacity:
         wait = spell_duration(node.capacity_wait)
         yield "Capacity", f"waits up to {wait} for {node.awaited_capacity} more Ready in the group"

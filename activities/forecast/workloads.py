@@ -1,4 +1,4 @@
-"""Which workloads a forecast leaves with no ready replica."""
+"""Finds the workloads that a forecast leaves with no ready replica."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -16,7 +16,7 @@ def workload_of(pod: Pod) -> str:
 def find_outages(
     pods: Iterable[Pod], forecasts: Iterable[PodForecast], doomed: Collection[str]
 ) -> tuple[Outage, ...]:
-    """`pods` are those of whole namespaces. `doomed` names the nodes that other runs are draining."""
+    """`pods` must cover whole namespaces. `doomed` names the nodes that other runs are draining."""
     fates = {forecast.name: forecast for forecast in forecasts}
     serving = defaultdict(list)
     for pod in pods:
@@ -31,7 +31,7 @@ def find_outages(
 
 
 def _leave_at_once(replicas: list[PodForecast]) -> bool:
-    """No replacement is Ready before the last of them goes."""
+    """Return whether the last replica goes before any replacement is Ready."""
     if any(replica.outcome in ("surged", "in turn") for replica in replicas):
         return False
     return len({replica.outcome for replica in replicas}) == 1

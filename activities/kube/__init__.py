@@ -1,1 +1,1 @@
-"""Everything that reads or changes the Kubernetes cluster."""
+"""Holds the code that reads or changes the Kubernetes cluster."""

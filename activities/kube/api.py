@@ -1,6 +1,7 @@
-"""The API server as JSON. The client library supplies credentials and TLS.
+"""Calls the Kubernetes API with plain JSON. The client library supplies only credentials and TLS.
 
-Its typed models are left out: we read a few fields, and building whole objects would be most of a worker's CPU.
+The library's typed models are not used. We read only a few fields, and building whole objects would take most of a
+worker's CPU.
 """
 
 import json
@@ -28,7 +29,7 @@ _VERBS = {"GET": "get", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
 
 
 class Refused(Unavailable):
-    """The server answered with a failure. Callers pick out the ones that mean something to them."""
+    """The API server answered with an error. Callers check `code` for the errors that they can handle."""
 
     def __init__(self, code: int, status: Json) -> None:
         self.code = code
@@ -42,7 +43,7 @@ class KubeApi:
     def __init__(self, configuration: Configuration, kubeconfig: str | None) -> None:
         self._configuration = configuration
         self._kubeconfig = kubeconfig
-        # The proxy is looked up once. By default each request does that, and reads ~/.netrc, in other threads.
+        # Look up the proxy once. Otherwise aiohttp does so for every request, and reads ~/.netrc, in other threads.
         configuration.client_session_kwargs = {"trust_env": False}
         url = urlsplit(configuration.host)
         if not configuration.proxy and not proxy_bypass(url.hostname or ""):
@@ -51,7 +52,7 @@ class KubeApi:
 
     @classmethod
     async def load(cls, kubeconfig: str | None) -> "KubeApi":
-        """Credentials from the given file, else `KUBECONFIG`, else the pod, else `~/.kube/config`."""
+        """Load credentials from the given file, or else from `KUBECONFIG`, the pod or `~/.kube/config`."""
         path = kubeconfig or os.environ.get("KUBECONFIG")
         if not path and "KUBERNETES_SERVICE_HOST" not in os.environ:
             path = str(Path.home() / ".kube" / "config")
@@ -127,7 +128,8 @@ class KubeApi:
             return response
         async with response:
             refused = Refused(response.status, _as_status(await response.text(errors="replace")))
-        if refused.code == 401 and self._kubeconfig:  # An exec plugin's token has expired.
+        # Read the kubeconfig again after a 401, since the token from an exec plugin may have expired.
+        if refused.code == 401 and self._kubeconfig:
             await _read_credentials(self._configuration, self._kubeconfig)
         if refused.code == 403 and " cannot " in refused.message and " resource " in refused.message:
             verb = "watch" if "watch" in query else "list" if "limit" in query else _VERBS[method]

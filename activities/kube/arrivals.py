@@ -1,4 +1,4 @@
-"""Lets a drain wait until the nodes that were doomed with its own are cordoned, so that no pod moves twice."""
+"""Lets a drain wait until the nodes that terminate with its own are cordoned, so that no pod moves twice."""
 
 import asyncio
 import time
@@ -6,13 +6,16 @@ from collections.abc import Callable
 
 from activities.kube.nodes import Node
 
-# A notice may be stale, or its group may not be drained, and then no cordon ever comes.
+# The wait is bounded, because no cordon ever follows a stale event or one for a group with draining turned off.
 LONGEST_WAIT = 10.0
 _LOOK_INTERVAL = 0.05
 
 
 class Arrivals:
-    """Knows only the notices that this replica has received. In a burst, that is a fair sample of them all."""
+    """Tracks the instances whose termination event this replica has received, until their Nodes are cordoned.
+
+    Other replicas receive other events, but in a burst each replica's share is a fair sample of them all.
+    """
 
     def __init__(self, node_of: Callable[[str], Node | None]) -> None:
         self._node_of = node_of

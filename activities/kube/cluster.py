@@ -1,4 +1,4 @@
-"""One worker's view of the cluster, shared by all of its terminations."""
+"""Holds one worker's informers, which all of its terminations share."""
 
 import asyncio
 from collections.abc import Mapping
@@ -104,7 +104,10 @@ class Cluster:
         return parse_node(body) if body and body["metadata"]["uid"] == ref.uid else None
 
     async def read_claim(self, namespace: str, name: str) -> Json | None:
-        """None if there is no such claim or, as `reading_claims` then shows, we may not read it."""
+        """Return the PersistentVolumeClaim, or None if it does not exist or may not be read.
+
+        `reading_claims` tells the two cases apart.
+        """
         try:
             claim = await self.api.find(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}")
         except Denied as denied:
@@ -124,7 +127,7 @@ class Cluster:
         await self.api.call("GET", "/api/v1/nodes", limit=1)
 
     def node_of(self, instance_id: str) -> Node | None:
-        """An instance that registered under two names has two Nodes, of which the older is stale."""
+        """Return the instance's Node. If it has registered under two names, prefer the Ready one, then the newer."""
         return max(self.nodes.under(instance_id), key=lambda n: (n.ready == "True", n.created), default=None)
 
     def pods_on(self, node: NodeRef) -> Informer[Pod]:
@@ -139,7 +142,10 @@ class Cluster:
         )
 
     def kubelet_is_dead(self, ref: NodeRef) -> bool:
-        """When most nodes are silent, the fault is more likely the network's, and their pods still run."""
+        """Return whether the Node's kubelet has stopped reporting while most others are Ready.
+
+        When most nodes are silent, the network is the likelier fault, and their pods are probably still running.
+        """
         node = self.nodes.get(ref.uid)
         if node is None or node.ready != "Unknown":
             return False

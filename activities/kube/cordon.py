@@ -1,4 +1,4 @@
-"""Every change that we make to a Node. Each is one patch, which also records that the change is ours."""
+"""Makes every change of ours to a Node. Each is one patch, which also records that the change is ours."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -16,7 +16,7 @@ from activities.model.errors import Denied, Unavailable
 from activities.model.events import InstanceEvent
 from activities.model.identity import NodeRef
 
-# A Node's annotations may total 256 KiB.
+# The record is bounded, because a Node's annotations may total only 256 KiB.
 MOST_BALANCERS_RECORDED = 400
 
 Change = Callable[[Node, NodeRecord], tuple[NodeRecord | None, Json]]
@@ -27,7 +27,7 @@ class NewDrain(Exception):
 
 
 class NodeEditor:
-    """Its methods return False when the Node no longer exists."""
+    """Edits Nodes. A method that patches one returns False if the Node no longer exists."""
 
     def __init__(self, cluster: Cluster, queue: str) -> None:
         self._cluster = cluster
@@ -82,7 +82,7 @@ class NodeEditor:
         return await self._edit(ref, change)
 
     async def delete(self, ref: NodeRef) -> bool:
-        """Whether the Node is gone, which it is not where we may not delete it."""
+        """Delete the Node. Return True if it is gone, and False if the permission is missing."""
         try:
             await self._cluster.api.call("DELETE", ref.path, {"preconditions": {"uid": ref.uid}})
         except Denied as denied:
@@ -95,7 +95,7 @@ class NodeEditor:
         return True
 
     async def _edit(self, ref: NodeRef, change: Change) -> bool:
-        # The mirror's copy saves a request. The version precondition catches it when it is behind.
+        # Starting from the informer's copy saves a request. If that is stale, the patch's precondition fails.
         if (cached := self._cluster.nodes.get(ref.uid)) and await self._patch(cached, change):
             return True
         if (node := await self._cluster.read_node(ref)) is None:

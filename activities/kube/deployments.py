@@ -1,4 +1,4 @@
-"""The few facts about a Deployment that decide whether it can be surged."""
+"""Parses the facts about a Deployment that decide whether it can be surged."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from activities.model.values import Value
 
 SURGE_ANNOTATION = "lifecycle-manager/surge"
-# What `kubectl rollout restart` sets, and GitOps tools therefore leave alone.
+# `kubectl rollout restart` sets this annotation too, so GitOps tools leave it alone.
 RESTART_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 
 
@@ -21,7 +21,8 @@ class Deployment(Value):
     restarted_at: str | None = None
     rolling: bool = False
     stalled: bool = False
-    obstacle: str | None = None  # Why a rollout would not start a new pod before it stops an old one.
+    # This says why a rollout would not start a new pod before it stops an old one.
+    obstacle: str | None = None
 
     @property
     def full_name(self) -> str:

@@ -1,4 +1,7 @@
-"""A live copy of one Kubernetes collection: listed once and then watched, or polled where watch is denied."""
+"""Keeps a live copy of one Kubernetes collection.
+
+The collection is listed once and then watched. If the permission to watch is missing, it is polled.
+"""
 
 import asyncio
 import time
@@ -17,7 +20,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-# Also the longest that a connection which has silently died can go unnoticed.
+# Each watch is renewed after this long, which also bounds how long a dead connection can go unnoticed.
 WATCH_SECONDS = 60
 
 
@@ -87,7 +90,8 @@ class Informer(Generic[T]):
     async def refresh(self, *, is_recent: bool = False) -> None:
         """Wait until the copy holds all that happened before this call. Callers share one request.
 
-        A sole caller that has seen a change of its own in the copy may settle for any state since then.
+        With `is_recent`, the API server may answer from its cache, with any state no older than the copy. Pass it
+        only if the copy already shows a change of your own that came after what you must not miss.
         """
         self._refreshes.append(is_recent)
         self._refresh_wanted.set()
@@ -99,7 +103,8 @@ class Informer(Generic[T]):
                 await self._catch_up()
                 await self._follow()
             except Unavailable as error:
-                if isinstance(error, Refused) and error.code in (410, 504):  # Our version is of no use.
+                # The API server cannot resume from our resourceVersion, so the collection must be listed again.
+                if isinstance(error, Refused) and error.code in (410, 504):
                     self._version = None
                     await asyncio.sleep(0.2)
                     continue
@@ -125,7 +130,7 @@ class Informer(Generic[T]):
         refreshes, self._refreshes = self._refreshes, []
         wanted = bool(refreshes) or self.problem is not None
         self._refresh_wanted.clear()
-        # A short watch proves a large collection current for far less than a listing, but takes a second.
+        # A short watch brings a large collection up to date far more cheaply than a listing, but takes a second.
         if self._version is None or (wanted and self._query):
             await self._list(**self._list_options(wanted, is_recent=bool(refreshes) and all(refreshes)))
         elif not wanted:
@@ -146,10 +151,13 @@ class Informer(Generic[T]):
             self._version = None
 
     def _list_options(self, wanted: bool, *, is_recent: bool) -> dict[str, str]:
-        """The server's cache has an index by node. Before Kubernetes 1.31, any other list reads every pod."""
+        """Return the options that let the API server answer a listing from its cache, where that is safe.
+
+        The cache has an index by node. Before Kubernetes 1.31, a listing that bypasses it reads every pod.
+        """
         if is_recent and self._version:  # A limit would send the request to etcd.
             return {"resourceVersion": self._version, "resourceVersionMatch": "NotOlderThan", "limit": "0"}
-        # The watch that follows a first listing makes up for its lag.
+        # A first listing may come from the cache, because the watch that follows delivers whatever it missed.
         return {"resourceVersion": "0"} if self._query and not (wanted or self.loaded) else {}
 
     async def _list(self, **options: str) -> None:

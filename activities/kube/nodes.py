@@ -1,4 +1,4 @@
-"""A Node as we see it, and the record that we keep on it."""
+"""Parses a Node, and the record that we keep in one of its annotations."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from activities.model.identity import NodeRef
 from activities.model.values import Instant, Value
 
 RECORD_ANNOTATION = "lifecycle-manager/termination"
-# Where keikoproj/lifecycle-manager keeps the message that it is working on, and that message's queue.
+# keikoproj/lifecycle-manager keeps the message that it is working on, and its queue, in these annotations.
 LEGACY_MESSAGE = "lifecycle-manager.keikoproj.io/in-progress"
 LEGACY_QUEUE = "lifecycle-manager.keikoproj.io/queue-name"
 EXCLUSION_LABELS = (
@@ -21,17 +21,18 @@ EXCLUSION_LABELS = (
 
 
 class NodeRecord(Value):
-    """What is open on a node, for the lifeline, and which of its changes are ours to undo."""
+    """Records a node's open events, for the lifeline, and which changes to the Node are ours to undo."""
 
     queue: str
     notices: tuple[InstanceEvent, ...] = ()
     cordoned: bool = False
     labels: tuple[str, ...] = ()
     balancers: tuple[Membership, ...] = ()
-    returns_after: Instant | None = None  # From then on, its being in service means that it has come back.
+    # If the instance is in service after this time, it has come back from a warm pool or a stop.
+    returns_after: Instant | None = None
 
     def with_notices(self, notices: Sequence[InstanceEvent]) -> "NodeRecord":
-        known = {notice.key: notice for notice in (*self.notices, *notices)}
+        known = {event.key: event for event in (*self.notices, *notices)}
         return self.model_copy(update={"notices": tuple(known.values())})
 
 
@@ -39,7 +40,7 @@ class Node(NodeRef):
     instance_id: str
     version: str
     created: Instant
-    ready: str  # "True", "False" or "Unknown"
+    ready: str  # This is the status of the Ready condition: "True", "False" or "Unknown".
     unschedulable: bool
     exclusion_labels: tuple[str, ...]
     eks_managed: bool
@@ -77,4 +78,4 @@ def _parse_record(text: str | None) -> NodeRecord | None:
     try:
         return NodeRecord.model_validate_json(text) if text else None
     except ValidationError:
-        return None  # Edited by hand. The next cordon writes it anew.
+        return None  # Someone has edited the annotation. The next cordon writes it again.

@@ -1,4 +1,4 @@
-"""The few facts about pods and their disruption budgets that a drain decides on."""
+"""Parses the facts about pods and their disruption budgets that a drain decides on."""
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
@@ -7,10 +7,10 @@ from typing import Any
 from activities.kube.deployments import RESTART_ANNOTATION, read_opt_in
 from activities.model.values import Instant, Value
 
-# Our own pods, as labelled by our chart and by the manifests of keikoproj/lifecycle-manager.
+# These labels mark our own pods, in our chart and in the manifests of keikoproj/lifecycle-manager.
 OWN_PODS = ("app.kubernetes.io/name=lifecycle-manager", "app=lifecycle-manager")
 WAIT_ANNOTATIONS = ("lifecycle-manager/wait-for-completion", "karpenter.sh/do-not-disrupt")
-# The value of system-cluster-critical. User-defined classes end at half of it.
+# This is the priority of system-cluster-critical. User-defined classes can reach only half of it.
 SYSTEM_PRIORITY = 2_000_000_000
 
 
@@ -31,11 +31,11 @@ class Pod(Value):
     grace: int = 30
     claims: tuple[str, ...] = ()
     critical: bool = False
-    stays: bool = False  # A DaemonSet's or a static pod.
+    stays: bool = False  # DaemonSet pods and static pods stay on the node.
     finished: bool = False
     terminating: bool = False
     ready: bool = True
-    asks_to_finish: str | None = None  # The annotation by which it does.
+    asks_to_finish: str | None = None  # This names the annotation with which the pod asks not to be evicted.
     tolerates_cordon: bool = False
     node: str | None = None
     surges: bool | None = None
@@ -127,7 +127,7 @@ class Budget(Value):
     version: str = ""
     selector: dict[str, Any] | None = None
     allowed: int = 0
-    never_allows: bool = False  # Not even with every replica healthy.
+    never_allows: bool = False  # The budget allows no disruption even with every replica healthy.
 
     def covers(self, pod: Pod) -> bool:
         if self.selector is None or pod.namespace != self.namespace:

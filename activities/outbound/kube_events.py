@@ -1,4 +1,4 @@
-"""Kubernetes events on the Node, with the reasons and message fields of keikoproj/lifecycle-manager."""
+"""Posts Kubernetes events on the Node, with the reasons and message fields of keikoproj/lifecycle-manager."""
 
 import asyncio
 import hashlib
@@ -16,7 +16,7 @@ LONGEST_DETAILS = 1000
 
 
 class Events:
-    """Best effort: an event never holds up a step, and a lost one is not sent again."""
+    """Sends events on a best-effort basis: a failure never fails a step, and a lost event is not sent again."""
 
     def __init__(self, api: KubeApi) -> None:
         self._api = api
@@ -33,7 +33,7 @@ class Events:
         notice = subject.notices[0]
         message = {"eventID": notice.key, "asgName": notice.hook.group if notice.hook else None}
         message |= {"ec2InstanceId": subject.instance_id}
-        # The name is derived, so that a retried step's second event is refused as a duplicate.
+        # The name depends only on the content, so that Kubernetes refuses a retried step's event as a duplicate.
         digest = hashlib.sha256(repr((notice.key, reason, sorted(fields.items()))).encode()).hexdigest()[:16]
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {

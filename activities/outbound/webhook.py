@@ -1,4 +1,4 @@
-"""Tells an outside endpoint how terminations go. It runs beside them, so it can delay none."""
+"""Posts the progress of terminations to a webhook. No step of a termination waits for the post."""
 
 from http import HTTPStatus
 from typing import Literal
@@ -14,7 +14,7 @@ WebhookFormat = Literal["json", "slack"]
 
 class News(Value):
     event: Literal["started", "blocked", "forced", "finished", "held"]
-    key: str  # The same for a repeated delivery.
+    key: str  # A repeated delivery has the same key.
     time: Instant
     text: str
     instance_id: str | None = None
@@ -41,10 +41,12 @@ class Webhook:
         if status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
             raise Unavailable(f"the webhook answered HTTP {status}")
         if status >= 300:
-            raise Misconfigured(f"it answered HTTP {status}; check --webhook-url and --webhook-format")
+            raise Misconfigured(
+                f"the webhook answered HTTP {status}; check --webhook-url and --webhook-format"
+            )
 
 
 def _for_slack(text: str) -> dict[str, object]:
-    # Slack reads these three as mentions and links even with its markup off.
+    # Slack reads &, < and > as parts of mentions and links even when markup is off.
     escaped = plain(text, 2000).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return {"text": escaped, "mrkdwn": False, "unfurl_links": False}

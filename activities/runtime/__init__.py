@@ -1,1 +1,1 @@
-"""What every activity needs: heartbeats, retries, the outage clock, optional features and metrics."""
+"""Provides what every activity needs: heartbeats, retries, the outage clock, optional features and metrics."""

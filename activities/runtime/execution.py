@@ -1,4 +1,4 @@
-"""How our activities run under Temporal: heartbeats, expected failures, and the reports of a long wait."""
+"""Runs our activities under Temporal: it heartbeats them, paces their retries and reports their progress."""
 
 import asyncio
 import random
@@ -27,22 +27,22 @@ log = structlog.get_logger()
 
 PROGRESS_SIGNAL = "progress"
 TROUBLE_SIGNAL = "trouble"
-TELLING_ATTEMPTS = (8, 512)  # After about 4 s and 20 min.
+TELLING_ATTEMPTS = (8, 512)  # The run is told of a failing step after about 4 s, and again after 20 min.
 HEARTBEATS_PER_TIMEOUT = 3
 LONGEST_RETRY_DELAY = 3.0
-LOCAL_SHARE = 0.6
-# A wait that is merely slow reports after this long, so that a quick drain adds nothing to the history.
+LOCAL_SHARE = 0.6  # A local attempt stops itself after this share of its timeout.
+# A wait that is not blocked reports only after this long, so that a quick drain adds nothing to the history.
 QUIET_TIME = 2.0
 QUIET_TIME_WHILE_PODS_STOP = 8.0
 
-# What the running activity sends with each heartbeat. A retry starts from the last one that arrived.
+# These functions give the details for each heartbeat. A retry starts from the last details that arrived.
 _details: ContextVar[list[Callable[[], object]]] = ContextVar("details")
 _waits: set[Stopwatch] = set()
 metrics.BLOCKED.set_function(lambda: sum(wait.progress.blocked for wait in _waits))
 
 
 class ActivityInterceptor(Interceptor):
-    """Heartbeats every activity, so that a dead worker's are retried at once, and quietens expected failures."""
+    """Heartbeats every activity, so that a dead worker's are retried at once, and makes failures back off."""
 
     def __init__(self, uptime: Uptime) -> None:
         self._uptime = uptime
@@ -75,10 +75,15 @@ class _Inbound(ActivityInboundInterceptor):
         except asyncio.CancelledError:
             if _cancel_requested():
                 raise
-            raise _retryable("handed over to another worker", 0.01) from None
+            raise _retryable(
+                "this worker has stopped the activity, and another takes it over", 0.01
+            ) from None
 
     async def _run_local(self, input: ExecuteActivityInput, info: activity.Info) -> Any:
-        """A scheduled attempt follows a failure, and reports it. Temporal's own timeout would log warnings."""
+        """Make one short local attempt, which fails quietly because a scheduled attempt follows and reports.
+
+        It times itself out, since Temporal's own timeout would log warnings.
+        """
         assert info.start_to_close_timeout
         try:
             self._uptime.check_awake()
@@ -172,7 +177,7 @@ async def _report_progress(stopwatch: Stopwatch, turn: int) -> None:
     quiet_since, reported, pause = time.monotonic(), (Progress(), stopwatch.spent.forced), 0.5
     while True:
         await asyncio.sleep(0.5)
-        # Which pods were forced is news even when the list of pods reads the same.
+        # A newly forced pod must be reported even if the progress is unchanged.
         progress, forced = stopwatch.progress, stopwatch.spent.forced
         all_leave = progress.pods and all(pod.state in ("evicting", "stopping") for pod in progress.pods)
         is_slow = time.monotonic() > quiet_since + (QUIET_TIME_WHILE_PODS_STOP if all_leave else QUIET_TIME)
@@ -183,6 +188,6 @@ async def _report_progress(stopwatch: Stopwatch, turn: int) -> None:
         checkpoint = Checkpoint(turn=turn, time=time.time(), progress=progress, spent=stopwatch.spent)
         if await _signal_run(PROGRESS_SIGNAL, checkpoint):
             reported, quiet_since = (progress, forced), 0
-            # Ever less often, so that a pod which flaps for two days cannot fill the history.
+            # Report less and less often, so that a pod which flaps for two days cannot fill the history.
             await asyncio.sleep(pause)
             pause = min(pause * 1.1, 120)

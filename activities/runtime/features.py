@@ -1,4 +1,4 @@
-"""Features that need more permissions than the main job, and turn off without them."""
+"""Tracks the optional features, each of which turns itself off while its permission is missing."""
 
 import time
 
@@ -10,7 +10,7 @@ from activities.model.grants import FEATURES
 
 log = structlog.get_logger()
 
-# A grant takes effect without a restart, at the price of one refused call in this many seconds.
+# A feature that is off is tried again after this long, so that a new permission works without a restart.
 RETRY_AFTER = 60.0
 
 _DISABLED = Gauge(

@@ -1,6 +1,6 @@
-"""The metrics of runs. Only activities touch them, so a replay counts nothing twice.
+"""Defines the metrics of runs. Only activities change them, so a replay counts nothing twice.
 
-Those without labels carry the names that keikoproj/lifecycle-manager gave them.
+The metrics without labels keep the names that keikoproj/lifecycle-manager gave them.
 """
 
 from collections import deque

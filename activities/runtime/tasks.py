@@ -1,4 +1,4 @@
-"""Small asyncio patterns that the standard library lacks."""
+"""Provides small asyncio patterns that the standard library lacks."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
 
 
 async def first_of(*work: Coroutine[Any, Any, object]) -> None:
-    """Run until one ends, raise its error if it has one, and stop the others."""
+    """Run the coroutines until one ends. Then cancel the others, and raise its error if it failed."""
     tasks = [asyncio.create_task(item) for item in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -31,7 +31,7 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
 
 @asynccontextmanager
 async def alongside(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """Run something for as long as the block does. If it fails, the block fails with its error."""
+    """Run `work` for as long as the block runs. If `work` fails, the block fails with its error."""
     owner, task = asyncio.current_task(), asyncio.create_task(work)
     assert owner is not None
 
@@ -51,7 +51,7 @@ async def alongside(work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def in_turn(turns: asyncio.Semaphore, longest_wait: float) -> AsyncIterator[None]:
-    """Go on when there is a turn to take, or without one when the wait is over."""
+    """Hold the semaphore during the block. If it is not free within `longest_wait`, run the block without it."""
     has_turn = False
     with suppress(TimeoutError):
         async with asyncio.timeout(longest_wait):
@@ -76,7 +76,7 @@ class SharedReads(Generic[K, V]):
         return self._readings[key][1] if key in self._readings else None
 
     async def since(self, key: K, instant: float) -> V:
-        """A reading whose call began no earlier than the instant."""
+        """Return a reading whose call began no earlier than `instant`."""
         instant = min(instant, time.time())
         while key not in self._readings or self._readings[key][0] < instant:
             if key not in self._reading:

@@ -1,7 +1,7 @@
-"""A clock that stands still in an outage, so that the end of one is not a mass deletion.
+"""Provides a clock that stops in an outage, so that patience cannot run out during one and force many pods.
 
-It advances only over spans at whose end Kubernetes, AWS and Temporal all answered. It also notices when this
-process has been frozen, after which whatever it was doing belongs to another worker.
+The clock advances only over spans at whose end Kubernetes, AWS and Temporal all answered. This module also detects
+that the process has been frozen, in which case Temporal has given its activities to another worker.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ class Uptime:
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        """An idle worker probes nothing."""
+        """Keep the clock running during the block. Outside such blocks, the services are not probed."""
         self._users += 1
         self._in_use.set()
         try:
@@ -49,7 +49,7 @@ class Uptime:
             raise Unavailable("this worker was frozen, and its work has gone to another")
 
     async def problems(self) -> dict[str, str]:
-        """The services that do not answer now, and why."""
+        """Map each service that does not answer now to the reason."""
         answers = await asyncio.gather(*(self._ask(probe) for probe in self._probes.values()))
         return {name: problem for name, problem in zip(self._probes, answers, strict=True) if problem}
 
@@ -73,7 +73,8 @@ class Uptime:
             self._ticked_at = time.monotonic()
             await asyncio.sleep(_TICK)
             if time.monotonic() - self._ticked_at > self._frozen_after:
-                # Tasks that its open polls took while it was frozen are delivered just after it wakes.
+                # Refuse work for a second, because stale tasks that were polled during the freeze arrive just after
+                # it.
                 self._distrust_until = time.monotonic() + 1
 
     @staticmethod

@@ -1,1 +1,1 @@
-"""The commands, a file each. They import their libraries when run, which keeps `--help` quick."""
+"""Holds the commands. Each imports its libraries only when it runs, which keeps `--help` quick."""

@@ -9,7 +9,7 @@ import click
 from activities.model.values import plain
 
 LONGEST_CELL = 1000
-# In a pipe nothing is folded, so that a row is a line and grep finds it.
+# Output to a pipe is never wrapped, so that each row is one line for grep.
 PIPE_WIDTH = 4 * LONGEST_CELL
 
 output_option = click.option(

@@ -1,1 +1,1 @@
-"""The commands that only look: `doctor` and `explain`."""
+"""Holds the commands that change nothing: `doctor` and `explain`."""

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""Defines the `doctor` command."""
 
 import click
 
@@ -22,7 +22,7 @@ def doctor(settings: Settings, output: str) -> None:
     from worker.commands.checks.examination import examine
     from worker.logs import configure_logging
 
-    configure_logging("error")  # The findings say what a worker would warn of.
+    configure_logging("error")  # Warnings would only repeat the findings.
     findings = asyncio.run(examine(settings))
     print_rows([finding.model_dump(mode="json") for finding in findings], output)
     if failed := sum(finding.status == "failed" for finding in findings):

@@ -1,4 +1,4 @@
-"""Runs every check that can be run. What one of them cannot reach is a finding, and stops no other."""
+"""Runs the checks of `doctor`. A service that cannot be reached becomes a finding, and the other checks go on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

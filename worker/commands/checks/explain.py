@@ -1,4 +1,4 @@
-"""`explain`."""
+"""Defines the `explain` command."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -34,7 +34,7 @@ def explain(settings: Settings, target: str | None, group: str | None, output: s
     from worker.commands.checks.explanation import explain
     from worker.logs import configure_logging
 
-    configure_logging("error")  # The notes say what a worker would warn of.
+    configure_logging("error")  # Warnings would only repeat the forecast's notes.
     forecast = asyncio.run(explain(settings, target, group))
     if output == "json":
         click.echo(forecast.model_dump_json(indent=2))

@@ -24,7 +24,7 @@ from workflows.group_holds import FORCED_WINDOW
 from workflows.runtime.contract import STATUS_QUERY
 from workflows.runtime.names import Names, slots_id
 
-# A query that no worker answers would otherwise keep the person on call waiting.
+# Without this limit, a query that no worker answers would keep the operator waiting.
 HOLDS_TIMEOUT = 5.0
 _INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 
@@ -56,13 +56,14 @@ async def explain(settings: Settings, target: str | None, group: str | None) -> 
         )
     if busy := [node.node or "" for node in result.nodes if cluster.is_draining(node.instance_id)]:
         notes.append(
-            f"A drain of {', '.join(busy[:5])} has begun. These clocks start afresh; `status` has its own."
+            f"A drain of {', '.join(busy[:5])} has begun. This forecast starts from zero;"
+            " `status` shows the real clocks."
         )
     return result.model_copy(update={"notes": (*result.notes, *notes)})
 
 
 async def _find(cluster: Cluster, instances: Instances, target: str) -> tuple[list[str], str | None]:
-    """The instance and its group."""
+    """Return the id of the instance that `target` names, in a list, and the name of its group."""
     node = next((node for node in cluster.nodes.all() if node.name == target), None)
     instance_id = node.instance_id if node else target
     if not _INSTANCE_ID.fullmatch(instance_id):
@@ -85,7 +86,7 @@ async def _members(cluster: Cluster, instances: Instances, group: str) -> list[s
 
 
 async def _our_hook(routes: Routes, group: str | None) -> Hook | None:
-    """The one whose ceiling would come first."""
+    """Return our termination hook on the group. Of several, return the one whose ceiling comes first."""
     if not group:
         return None
     hooks = [hook for hook in await routes.our_hooks(group) if hook.transition == TERMINATING]

@@ -1,4 +1,4 @@
-"""What a check has to say. Anything that is not fine comes with its fix."""
+"""Defines the findings of `doctor`. Every warning and failure comes with its fix."""
 
 from typing import Literal
 
@@ -18,12 +18,12 @@ def ok(check: str, finding: str) -> Finding:
 
 
 def warning(check: str, finding: str, fix: str) -> Finding:
-    """Terminations work, but less safely or less well."""
+    """Report a problem with which terminations still work, but less safely or less well."""
     return Finding(status="warning", check=check, finding=finding, fix=fix)
 
 
 def failed(check: str, finding: str, fix: str) -> Finding:
-    """An instance could go without a drain, or wait for one that never comes."""
+    """Report a problem with which an instance could go without a drain, or wait for one that never comes."""
     return Finding(status="failed", check=check, finding=finding, fix=fix)
 
 

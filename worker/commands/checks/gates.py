@@ -1,4 +1,4 @@
-"""Whether each gate could be called. None of them is."""
+"""Checks whether each gate could be called, without calling any."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Which of a worker's permissions the caller lacks, and what each lack costs."""
+"""Checks which of a worker's permissions the caller lacks, and what stops working without each."""
 
 import asyncio
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from worker.commands.checks.findings import Finding, failed, ok, warning
 from worker.commands.checks.probes import Probe, aws_probes
 from worker.settings import Settings
 
-# Not an answer about the permission, though it is no refusal either.
+# These errors do not show whether the permission is granted.
 _UNDECIDED = {"ServiceUnavailable", "Unavailable", "InternalFailure", "InternalError", "AuthFailure"}
 SURGE_FEATURES = ("read-deployments", "watch-deployments", "restart-deployments")
 
@@ -103,7 +103,7 @@ async def _may(api: KubeApi, permission: str) -> bool:
 async def _kubernetes_user(api: KubeApi) -> str | None:
     try:
         answer = await api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {"metadata": {}})
-    except (Refused, Denied):  # Kubernetes has had this since 1.28.
+    except (Refused, Denied):  # SelfSubjectReview exists only in Kubernetes 1.28 and later.
         return None
     return str(answer["status"]["userInfo"]["username"])
 

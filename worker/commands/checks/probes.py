@@ -1,7 +1,8 @@
-"""For each IAM action, a call that needs it and can have no effect.
+"""Defines, for each IAM action, a call that needs the action and can have no effect.
 
-A call that writes names something that does not exist. Any answer but a refusal counts as a grant. That needs no
-`iam:SimulatePrincipalPolicy`, and it sees organisation policies and permission boundaries too.
+A call that writes names something that does not exist, and any answer but a denial shows that the action is
+granted. This needs no `iam:SimulatePrincipalPolicy`, and it takes organisation policies and permission boundaries
+into account.
 """
 
 import uuid
@@ -24,7 +25,7 @@ class Probe(NamedTuple):
 
 
 def aws_probes(queue: Queue, partition: str, group: str | None) -> dict[str, Probe]:
-    """`group` is one of the cluster's, since a policy may grant the hook calls for those alone."""
+    """`group` should be one of the cluster's groups, since a policy may grant the hook calls only for those."""
     token = uuid.uuid4()
     nothing = f"doctor-{token.hex[:24]}"
     scope = f"{queue.region}:{queue.account}"
@@ -40,7 +41,8 @@ def aws_probes(queue: Queue, partition: str, group: str | None) -> dict[str, Pro
         "sqs": {
             "get_queue_url": {"QueueName": queue.name},
             "list_queue_tags": in_queue,
-            # One more than SQS allows, because a real receive would hide a message and count towards redrive.
+            # Ask for one message more than SQS allows. A real receive would hide a message and count towards
+            # redrive.
             "receive_message": in_queue | {"MaxNumberOfMessages": 11, "WaitTimeSeconds": 0},
             "delete_message": in_queue | {"ReceiptHandle": nothing},
         },

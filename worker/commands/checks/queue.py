@@ -1,4 +1,4 @@
-"""The queue's settings that lose or delay messages."""
+"""Checks the queue for settings that lose or delay messages."""
 
 import json
 from contextlib import suppress
@@ -13,7 +13,7 @@ from activities.model.values import spell_duration
 from worker.commands.checks.findings import Finding, ok, warning
 
 CHECK = "queue"
-# AWS's default heartbeat timeout: for that long, a hook's message is worth reading.
+# A hook's message is worth reading until the hook times out, which by AWS's default takes this long.
 SHORTEST_RETENTION = 3600
 
 
@@ -25,7 +25,8 @@ async def check_queue(aws: Aws, queue: Queue) -> list[Finding]:
             warning(CHECK, "its retention and redrive policy cannot be read", f"grant {denied.permission}")
         ]
     findings = judge_queue(queue, attributes)
-    with suppress(Denied):  # A group that depends on a rule says so.
+    # If the rules may not be read, the check of each group that depends on one reports that.
+    with suppress(Denied):
         rules = await rules_to(aws, attributes["QueueArn"])
         if rules and not admits(json.loads(attributes.get("Policy") or "{}"), EVENTBRIDGE):
             text = f"its policy does not admit EventBridge, so the events of {', '.join(rules)} may be lost"
@@ -45,11 +46,11 @@ def judge_queue(queue: Queue, attributes: Reply) -> list[Finding]:
     if redrive := json.loads(attributes.get("RedrivePolicy") or "{}"):
         text = (
             f"after {redrive.get('maxReceiveCount')} receives a message moves to"
-            f" {redrive.get('deadLetterTargetArn')}, and good messages come again while Temporal is away"
+            f" {redrive.get('deadLetterTargetArn')}, and good messages come again while Temporal is unreachable"
         )
         findings.append(warning(CHECK, text, setting("""'{"RedrivePolicy":""}'""")))
     if delay := int(attributes.get("DelaySeconds", 0)):
-        text = f"each message is held back for {spell_duration(delay)}, and a Spot notice gives only 2m"
+        text = f"each message is held back for {spell_duration(delay)}, and a Spot interruption warning gives only 2m"
         findings.append(warning(CHECK, text, setting("DelaySeconds=0")))
     if attributes.get("KmsMasterKeyId", "").endswith(MANAGED_KEY):
         text = f"it is encrypted with {MANAGED_KEY}, so EventBridge and SNS cannot send to it"

@@ -1,4 +1,4 @@
-"""Whether Temporal answers, and whether workers poll each of our task queues."""
+"""Checks that Temporal answers, and that workers poll each of our task queues."""
 
 import time
 from collections.abc import Mapping
@@ -17,12 +17,12 @@ from workflows.runtime.contract import SearchKey
 from workflows.runtime.names import Names, waits_queue
 
 CHECK = "Temporal"
-# The server lists a poller for minutes after its death. A living one polls again each minute.
+# Temporal lists a poller for minutes after it has died. A living one polls again every minute.
 LONGEST_SILENCE = 90.0
 
 
 async def check_temporal(settings: Settings, names: Names | None) -> list[Finding]:
-    """Without the queue there are no names, and only the server can be checked."""
+    """`names` is None if the SQS queue was not found. Only the server is checked then."""
     connector = Connector(settings)
     temporal = Temporal(names or Names(account="", region="", queue=""), settings.takeover_time)
     try:

@@ -1,1 +1,1 @@
-"""The commands that set up AWS: `enroll`, `unenroll` and `hooks`."""
+"""Holds the commands that set up AWS: `enroll`, `unenroll` and `hooks`."""

@@ -1,4 +1,4 @@
-"""Compares the declared hooks with AWS once, and closes the gap if asked."""
+"""Compares the declared hooks with those in AWS, and makes AWS match unless this is a dry run."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""`enroll` and `unenroll`."""
+"""Defines the `enroll` and `unenroll` commands."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Sets up a queue and what sends to it. Every step looks first, so a second run finishes or confirms the first."""
+"""Sets up a queue and whatever sends to it. Every step checks before it writes, so it is safe to run again."""
 
 import json
 from functools import partial
@@ -48,7 +48,8 @@ async def enrol(settings: Settings, wanted: Enrolment, report: Report) -> None:
         target=arn if role else None,
         role=role,
         heartbeat_timeout=wanted.heartbeat_timeout,
-        default_result="CONTINUE",  # Unanswered, it must not cut the group's other hooks short.
+        # With ABANDON, a hook of ours that timed out would cut the group's other hooks short.
+        default_result="CONTINUE",
     )
     planner = partial(plan_enrolment, spec=spec, queue=queue.name, overwrite=wanted.overwrite)
     for group in targets:
@@ -76,7 +77,7 @@ async def _ensure_role(aws: Aws, name: str, existing: str | None, queue_arn: str
 
 async def _route_events(aws: Aws, queue: Queue, attributes: Reply, overwrite: bool, report: Report) -> None:
     eventbridge.check_key(attributes)
-    # The policy goes first: an event that the queue refuses is lost.
+    # Set the queue's policy before creating the rules, because an event that the queue refuses is lost.
     changed = await eventbridge.admit_rules(aws, queue.url, attributes)
     report.add(Action.UPDATE if changed else Action.KEEP, "queue policy", eventbridge.STATEMENT_ID)
     working = await eventbridge.rules_to(aws, attributes["QueueArn"])

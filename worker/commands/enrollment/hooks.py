@@ -1,4 +1,4 @@
-"""`hooks plan` and `hooks apply`."""
+"""Defines the `hooks plan` and `hooks apply` commands."""
 
 import click
 
@@ -35,7 +35,8 @@ def apply(settings: Settings, output: str) -> None:
 
 
 def _run(settings: Settings, output: str, *, dry_run: bool) -> None:
-    if "groups" not in settings.model_fields_set:  # A forgotten --config must not read as "remove them all".
+    # A forgotten --config must not be taken as a request to remove every hook.
+    if "groups" not in settings.model_fields_set:
         raise Misconfigured(
             "no groups are declared; pass --config with a file that has `groups` (`groups: []` declares none)"
         )

@@ -1,4 +1,4 @@
-"""What a deployment has in Temporal, and the removal of what would otherwise stay there for ever."""
+"""Finds a deployment's workflows and Schedules in Temporal, and removes those that would never end."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -24,7 +24,7 @@ class Remains:
         self._workers_are_gone = False
 
     async def open_runs(self, types: Collection[str]) -> list[str]:
-        """By task queue and type, so that a forgotten --cluster-name hides none."""
+        """List the ids of open workflows. They are found by task queue, so a forgotten --cluster-name hides none."""
         query = f"TaskQueue = '{self._temporal.names.task_queue}' AND ExecutionStatus = 'Running'"
         async with self._temporal.calling() as client:
             return sorted(
@@ -45,17 +45,20 @@ class Remains:
         self._report.add(Action.REMOVE, "schedule", name)
 
     async def end_timers(self) -> None:
-        """They can last for days, so they are not awaited. The report is the operator's list of what is due."""
+        """Terminate the maintenance timers, which can last for days, and report each instance that is still due."""
         for name in await self.open_runs([MAINTENANCE]):
-            answer = await self._ask(name)
+            answer = await self._query_status(name)
             window = Status.model_validate(answer).deadline if answer else None
             when = f" at {spell_time(window)}" if window else ""
             await self._end(name, f"replace the instance yourself before its maintenance{when}")
 
     async def end_housekeeping(self) -> None:
-        """A living worker would start these again within seconds, and the Schedules with them."""
+        """Terminate the slot and gauge workflows, unless a worker still runs.
+
+        A running worker would start them again within seconds, and the Schedules with them.
+        """
         for slots in await self.open_runs([SLOTS]):
-            if await self._ask(slots) is not None:
+            if await self._query_status(slots) is not None:
                 advice = "workers still run; repeat `unenroll` once they are gone"
                 for name in await self.open_runs([SLOTS, CLUSTER_GAUGES]):
                     self._report.add(Action.KEEP, "workflow", name, advice)
@@ -63,8 +66,8 @@ class Remains:
         for name in await self.open_runs([SLOTS, CLUSTER_GAUGES]):
             await self._end(name)
 
-    async def _ask(self, name: str) -> object:
-        """Its status, or None if no worker answers. That takes seconds to learn, so it is learnt once."""
+    async def _query_status(self, name: str) -> object:
+        """Return the workflow's status, or None if no worker answers. After one timeout, no more are asked."""
         if self._workers_are_gone:
             return None
         async with self._temporal.calling() as client:
@@ -84,7 +87,7 @@ class Remains:
                 try:
                     await client.get_workflow_handle(name).terminate(reason="unenroll")
                 except RPCError as error:
-                    if error.status == RPCStatusCode.NOT_FOUND:  # It has just ended by itself.
+                    if error.status == RPCStatusCode.NOT_FOUND:  # The workflow has just ended by itself.
                         return
                     raise
         self._report.add(Action.REMOVE, "workflow", name, detail)

@@ -1,4 +1,4 @@
-"""The account that a command gives of its changes, even when it stops half way."""
+"""Collects a command's changes and prints them, even if the command fails half way."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable

@@ -1,4 +1,4 @@
-"""Withdraws from the groups and from Temporal, in an order that leaves no instance waiting for a worker."""
+"""Removes our hooks and workflows, in an order that leaves no instance waiting for a worker."""
 
 import asyncio
 import time
@@ -25,7 +25,7 @@ from worker.temporal import Connector, Temporal
 from workflows.runtime.contract import HOOK_SYNC, LAUNCH, RESTORE, SWEEP, TERMINATION
 
 RUNS_POLL = 1.0
-# Each look at a group is two calls against a limit that the whole account shares.
+# Each poll of a group makes two calls, under a rate limit that the whole account shares.
 GROUPS_POLL = 5.0
 AWAITED = (TERMINATION, LAUNCH, RESTORE)
 
@@ -63,19 +63,20 @@ class _Unenrollment:
         await self.remains.end_housekeeping()
 
     async def run(self) -> None:
-        await self.remains.open_runs(AWAITED)  # Nothing changes unless Temporal lets us in.
+        await self.remains.open_runs(AWAITED)  # Check that Temporal can be reached before changing anything.
         await stop_syncing(self.aws, self.queue)
         await self.remains.remove_schedule(HOOK_SYNC)
         await self._wait_for_runs()
-        # Before the hooks go: a timer that fired just after could count on one to drain its instance.
+        # End the timers before removing the hooks, since a timer that fires relies on a hook to drain its instance.
         await self.remains.end_timers()
         await self._remove_hooks()
-        await self._wait_for_runs()  # Those that began meanwhile.
-        await self.remains.remove_schedule(SWEEP)  # Until now it found the instances that we awaited.
+        await self._wait_for_runs()  # More runs may have begun while the hooks were being removed.
+        # The sweep goes last, because it finds the waiting instances whose message was lost.
+        await self.remains.remove_schedule(SWEEP)
         await self.remains.end_housekeeping()
 
     async def _wait_for_runs(self) -> None:
-        """For those open now. A busy cluster may never have a moment with none."""
+        """Wait for the runs that are open now. A busy cluster may never have a moment with no open run."""
         awaited = set(await self.remains.open_runs(AWAITED))
         while awaited:
             await self._pause(RUNS_POLL, sorted(awaited))

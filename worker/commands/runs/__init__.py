@@ -1,1 +1,1 @@
-"""The commands that show and steer runs: `status`, the signals, `drain` and `undrain`."""
+"""Holds the commands that show and steer runs: `status`, the signals, `drain` and `undrain`."""

@@ -1,4 +1,4 @@
-"""Which signals would help a blocked run, and what an `abort` or a `skip` would do to it."""
+"""Works out which signals would help a blocked run, and what an `abort` or a `skip` would do to it."""
 
 from dataclasses import dataclass
 
@@ -42,20 +42,23 @@ def consequence(order: SignalName, kind: str, status: Status, step: Step) -> Con
             return Consequence(
                 "Evictions stop, but AWS still terminates the instance. `hold` would put that off.", True
             )
-        if any(notice.state != "closed" for notice in status.notices):
+        if any(event.state != "closed" for event in status.notices):
             return Consequence("Evictions stop, and the node is put back into service.")
         return Consequence("The instance is already released.")
     if kind == "terminate" and step in _UNDRAINED:
         if is_terminating:
             return Consequence("The node is not drained, and AWS terminates the instance.", True)
         return Consequence("The node is not drained. If this is `drain --terminate`, it is terminated.", True)
-    # After a drain that was skipped, these steps are all that keeps its pods alive.
+    # If the drain was skipped, pods are still running, and skipping one of the last steps releases the instance.
     releases = kind == "terminate" and is_terminating and step == status.step and step in _BEFORE_RELEASE
     return Consequence(_SKIP_EFFECTS.get(step, f"The run gives up step {step} and goes on."), releases)
 
 
 def remedies(status: Status) -> list[tuple[str, str]]:
-    """Commands, each with its effect. Only a pod that the patience applies to is moved by ending that."""
+    """Return the commands that would help, each with its effect.
+
+    `extend` and `force` are offered only while the patience runs, since they change nothing otherwise.
+    """
     if status.patience_ends:
         found = [
             ("extend", "more time for budgets"),

@@ -1,4 +1,4 @@
-"""Finds the deployment in a Temporal namespace, and puts questions to its workers."""
+"""Finds the deployment in a Temporal namespace, and sends queries and jobs to its workers."""
 
 import asyncio
 import functools
@@ -25,14 +25,14 @@ T = TypeVar("T")
 
 # A query that went to a worker as it died is never answered, so the first attempt is short.
 QUERY_ATTEMPTS = (4.0, 8.0)
-# A worker that has just died costs a takeover time, and a current view of the Nodes takes a second or two.
+# A job may have to wait for a takeover from a dead worker, and then a second or two for a current Node list.
 JOB_TIMEOUT = 20.0
 _UNANSWERED = (RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.FAILED_PRECONDITION)
 _ACCESS_DENIED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
 class Unanswered(Unavailable):
-    """Temporal is there, but no worker gave the answer."""
+    """Temporal is reachable, but no worker answered."""
 
 
 class Deployment:
@@ -72,7 +72,7 @@ class Deployment:
     async def run_job(
         self, workflow_type: str, workflow_id: str, request: Value, answer_type: type[T], timeout: float
     ) -> T:
-        """Runs a short workflow. It times out on the server, so that it cannot act long after we gave up."""
+        """Run a short workflow. It times out on the server, so that it cannot act long after the command gave up."""
         async with self.temporal.calling(timeout + CALL_TIMEOUT) as client:
             try:
                 answer: T = await client.execute_workflow(
@@ -102,7 +102,7 @@ def operate(settings: Settings, work: Callable[[Deployment], Coroutine[Any, Any,
 
 @functools.cache
 def _quiet_runtime() -> Runtime:
-    """The default one logs each retry, where a command says once what went wrong."""
+    """Return a runtime that logs nothing. The default one logs each retry, but a command reports an error once."""
     return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
@@ -134,7 +134,7 @@ async def _discover(settings: Settings) -> Deployment:
 
 
 def choose(clusters: Mapping[str, str], queue: str, cluster: str | None, place: str) -> Names:
-    """`clusters` gives the cluster name, which may be empty, of each task queue."""
+    """Choose the deployment that the flags name. `clusters` maps each task queue to its cluster name, or ""."""
     present = [
         Names(account=parts[1], region=parts[2], queue=parts[3], cluster=name or None)
         for task_queue, name in sorted(clusters.items())

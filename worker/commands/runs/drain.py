@@ -1,4 +1,4 @@
-"""`drain` and `undrain`."""
+"""Defines the `drain` and `undrain` commands."""
 
 import click
 

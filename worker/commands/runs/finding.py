@@ -1,4 +1,4 @@
-"""A deployment's runs as Temporal lists them, and finding the one that a TARGET means."""
+"""Lists a deployment's runs, and finds the one that a command's TARGET means."""
 
 import asyncio
 import re
@@ -17,7 +17,7 @@ from worker.search import can_search
 from workflows.runtime.contract import LAUNCH, MAINTENANCE, TERMINATION, UNTOUCHED, Report, SearchKey, Status
 
 KINDS = {TERMINATION: "terminate", LAUNCH: "launch", MAINTENANCE: "maintenance"}
-# Queries are answered by the workers, which have drains to run.
+# Concurrent queries are limited, because the workers that answer them also have drains to run.
 AT_ONCE = 16
 # Without search attributes, a finished run's node is known only from its result.
 MOST_RESULTS_READ = 2000
@@ -57,8 +57,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Target:
-    name: str  # An instance id or a node name.
-    kind: str | None = None  # Known when a workflow id was given.
+    name: str  # This is an instance id or a node name.
+    kind: str | None = None  # The kind is known only if a workflow id was given.
 
     @property
     def is_instance(self) -> bool:
@@ -66,12 +66,13 @@ class Target:
 
 
 def read_target(text: str, cluster: str | None) -> Target:
-    """Also takes `node/NAME` and a provider id, as kubectl prints them."""
+    """Parse a TARGET. `node/NAME` and a provider id are accepted too, as kubectl prints them."""
     name = text.strip().rpartition("/")[2].lower()
     prefix = re.escape(f"{cluster.lower()}-") if cluster else ""
     if match := re.fullmatch(f"(?:{prefix})?({'|'.join(KINDS.values())})-({_INSTANCE.pattern})", name):
         return Target(match[2], match[1])
-    if not _NODE.fullmatch(name):  # This also keeps it from meaning anything in a visibility query.
+    # This check also keeps the name from injecting anything into a visibility query.
+    if not _NODE.fullmatch(name):
         raise Misconfigured(f"{plain(text, 80)!r} is not an instance id, a node name or a workflow id")
     return Target(name)
 
@@ -98,7 +99,10 @@ class Runs:
         return Run(described) if described.workflow_type in KINDS else None
 
     async def of(self, text: str) -> list[Run]:
-        """The latest run of each kind: open ones first, a termination ahead; then the last to have finished."""
+        """Return the target's latest run of each kind.
+
+        Open runs come first, with a termination ahead of the others. Finished runs follow, the most recent first.
+        """
         names = self._deployment.names
         target = read_target(text, names.cluster)
         instance_id = target.name if target.is_instance else await self._instance_named(target.name)
@@ -124,14 +128,17 @@ class Runs:
         return runs[0]
 
     async def _unless_stale(self, run: Run) -> Run:
-        """A late duplicate of a message makes a run that did nothing, which must not hide the one that did."""
+        """If the run did nothing, as after a late duplicate of a message, return the earlier run that did the work."""
         if run.indexed(SearchKey.RESULT) not in UNTOUCHED:
             return run
         earlier = await self._list(f"WorkflowId = '{run.id}'")
         return next((each for each in earlier if each.indexed(SearchKey.RESULT) not in UNTOUCHED), run)
 
     async def _instance_named(self, node: str) -> str | None:
-        """From the runs themselves, because the Node may be deleted. Of instances that had the name, the last."""
+        """Return the id of the latest instance that had this node name.
+
+        The runs are searched instead of the cluster, because the Node may have been deleted.
+        """
         if run := await self._with_node(node, await self.open(), self._node_in_status):
             return run.instance_id
         async with self._temporal.calling() as client:
@@ -167,13 +174,14 @@ class Runs:
             try:
                 report: Report = await handle.result()
             except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:  # Its retention has just ended.
+                # Temporal has just deleted the run at the end of its retention.
+                if error.status != RPCStatusCode.NOT_FOUND:
                     raise
                 return None
         return report.node
 
     async def _list(self, condition: str, limit: int | None = None) -> list[Run]:
-        """Newest first."""
+        """List the runs that meet the condition, newest first."""
         types = ", ".join(f"'{name}'" for name in KINDS)
         query = (
             f"TaskQueue = '{self._deployment.names.task_queue}' AND WorkflowType IN ({types}) AND {condition}"
@@ -183,8 +191,8 @@ class Runs:
         return sorted(runs, key=lambda run: run.listed.start_time, reverse=True)
 
     async def statuses(self, runs: Sequence[Run]) -> list[Status | None]:
-        """None for a run that does not answer. Once the workers seem to be away, the rest are not asked."""
-        # A stuck run fails slowly, and by then the others have answered.
+        """Return each run's status, or None if it does not answer. If the workers seem to be down, stop asking."""
+        # Give up at the first failure only if no run has answered. One stuck run fails slowly, after others answer.
         semaphore, failures_allowed = asyncio.Semaphore(AT_ONCE), 1
 
         async def ask(run: Run) -> Status | None:

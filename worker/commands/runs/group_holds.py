@@ -14,12 +14,13 @@ from worker.commands.runs.views import describe_hold
 from workflows.runtime.contract import SignalName
 from workflows.runtime.names import slots_id
 
-# A hold is wanted at once, and must work while AWS is away.
+# The check of the group's name is brief, because a hold is urgent and must work while AWS is unreachable.
 GROUP_LOOKUP_TIMEOUT = 5.0
 
 
 async def hold(deployment: Deployment, screen: Screen, group: str | None, reason: str) -> None:
-    with suppress(Unanswered):  # A misspelt name would hold nothing, and look as if it had.
+    # Check the name, since a hold on a misspelt group would seem to work and hold nothing.
+    with suppress(Unanswered):
         if group and (await deployment.look_up(Question(group=group), GROUP_LOOKUP_TIMEOUT)).group_is_missing:
             raise Misconfigured(f"AWS has no Auto Scaling group named {group}; correct --group")
     holds = await _signal_slots(deployment, SignalName.HOLD, group, reason)
@@ -47,7 +48,7 @@ async def resume(deployment: Deployment, screen: Screen, group: str | None, reas
 async def _signal_slots(
     deployment: Deployment, name: SignalName, group: str | None, reason: str
 ) -> Sequence[GroupHold]:
-    """The holds in force afterwards. A query is answered only after the signals sent before it."""
+    """Send the signal, and return the holds in force after it. Temporal answers a query after earlier signals."""
     async with deployment.temporal.calling() as client:
         slots = client.get_workflow_handle(slots_id(deployment.names.task_queue))
         await slots.signal(name.value, {"group": group, "reason": reason})

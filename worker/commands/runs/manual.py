@@ -1,4 +1,4 @@
-"""A drain by hand, which is the same durable run as any other, and its undoing."""
+"""Starts a manual drain, which is the same workflow as a termination, and undoes one."""
 
 import asyncio
 import time
@@ -24,16 +24,16 @@ async def drain(deployment: Deployment, screen: Screen, target: str, *, terminat
     temporal.takeover_time = (await deployment.slots()).takeover_time
     async with temporal.calling() as client:
         temporal.searchable = await can_search(client)
-    notice = InstanceEvent(
+    event = InstanceEvent(
         cause=Cause.MANUAL,
         instance_id=node.instance_id,
         time=time.time(),
         replace=terminate,
         event=reason or None,
     )
-    await temporal.hand_over(notice)
-    if not (run := await runs.latest(temporal.run_id(notice))):
-        raise Unavailable(f"Temporal has lost {temporal.run_id(notice)}; try again")
+    await temporal.hand_over(event)
+    if not (run := await runs.latest(temporal.run_id(event))):
+        raise Unavailable(f"Temporal has lost {temporal.run_id(event)}; try again")
     screen.say(f"Draining node {node.name} as {run.id}.", "Ctrl-C stops watching, and the drain goes on.")
     try:
         reading = await follow(runs, screen, run, stream=False)
@@ -54,7 +54,7 @@ def _conclude(screen: Screen, reading: Reading, *, terminate: bool) -> None:
     emptied = result in (Result.DRAINED, Result.FORCED)
     if terminate and not refusal and (emptied or result == Result.SKIPPED):
         screen.say("Its group terminates and replaces the instance.")
-    elif result not in _NOT_CORDONED and all(notice.cause == Cause.MANUAL for notice in status.notices):
+    elif result not in _NOT_CORDONED and all(event.cause == Cause.MANUAL for event in status.notices):
         screen.say(
             "It stays cordoned. To put it back into service:", f"  lifecycle-manager undrain {reading.name}"
         )

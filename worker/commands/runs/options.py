@@ -1,4 +1,4 @@
-"""The options that the commands for the person on call share."""
+"""Defines the options that the commands for operators share."""
 
 from collections.abc import Callable
 
@@ -10,14 +10,14 @@ from worker.commands.listing import output_option
 from worker.options import Command, with_settings
 from worker.settings import Settings
 
-# A run's timeline keeps this much of one.
+# A run's timeline keeps this many characters of a reason.
 LONGEST_REASON = 300
 FIELDS = ("temporal_address", "temporal_namespace", "cluster_name", "queue_name")
 TARGET_HELP = "TARGET is an instance id, a node name or a workflow id."
 
 
 class OperatorSettings(Settings):
-    """Temporal knows the deployment, so its names are needed only to choose among several."""
+    """Makes the queue's name optional. Commands find the deployment in Temporal, and need a name only to choose."""
 
     queue_name: str = Field("", description="Chooses the deployment, where several share the namespace.")
     cluster_name: str | None = Field(
@@ -36,5 +36,5 @@ def _reason(text: str) -> str:
 
 
 reason_option: Callable[[Command], Command] = click.option(
-    "--reason", type=_reason, default="", metavar="TEXT", help="Why. It is kept in the timeline."
+    "--reason", type=_reason, default="", metavar="TEXT", help="The reason, for the run's timeline."
 )

@@ -1,4 +1,4 @@
-"""What `status` has learnt, and its form for scripts."""
+"""Gathers what `status` shows, and converts it to JSON."""
 
 import asyncio
 import time
@@ -77,13 +77,13 @@ def hold_as_json(hold: GroupHold) -> dict[str, Any]:
 
 
 async def survey(deployment: Deployment) -> Overview:
-    """Without workers it holds what Temporal itself knows, and says so in `problem`."""
+    """Read every open run. If no worker answers, return what Temporal itself knows, and set `problem`."""
     runs = Runs(deployment)
     listed = await runs.open()
     (holds, problem), statuses = await asyncio.gather(_holds(deployment), runs.statuses(listed))
     if not problem and (silent := statuses.count(None)):
         problem = Unanswered(f"{silent} of {len(listed)} runs did not answer; read the workers' logs")
-    # A listing lags behind the runs, so it can hold one that has just finished.
+    # Temporal's listing lags, so it can include a run that has just finished.
     readings = [Reading.of(run, status) for run, status in zip(listed, statuses, strict=True)]
     readings = [reading for reading in readings if reading.step != Step.DONE]
     return Overview(sorted(readings, key=_most_urgent_first), holds, problem)

@@ -1,4 +1,4 @@
-"""The terminal. Whatever is printed goes through `line`, which keeps outside text from being markup or codes."""
+"""Prints to the terminal. All text goes through `line`, so that none is read as markup or as escape codes."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ def line(text: str = "", style: str = "") -> Text:
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
-    """Names are never folded or cut, so that they can be copied."""
+    """Align the rows in columns. Cells are never wrapped or cut, so that names can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -58,7 +58,7 @@ class Screen:
 
     @contextmanager
     def updating(self) -> Iterator[None]:
-        """On a terminal, each `frame` within replaces the last."""
+        """On a terminal, make each `frame` in the block replace the one before it."""
         if not self.is_terminal:
             yield
             return
@@ -66,7 +66,7 @@ class Screen:
             yield
 
     def frame(self, lines: Sequence[Text], substance: object) -> None:
-        """In a pipe, it is printed when its substance changes, and not for each second of a countdown."""
+        """Show the lines. In a pipe they are printed only when `substance` changes, and not as a countdown ticks."""
         if self._live:
             self._live.update(Group(*lines), refresh=True)
         elif self._is_new(substance):

@@ -15,7 +15,7 @@ from worker.commands.runs.finding import Run, Runs
 from worker.commands.runs.screen import Screen, line
 from workflows.runtime.contract import SignalName, Status, Step
 
-# An order must stay possible while Kubernetes is away, so the look at its pods is given up sooner.
+# A signal must work while Kubernetes is unreachable, so the lookup of the node's pods has a short timeout.
 POD_LOOKUP_TIMEOUT = 10.0
 ANSWER_ATTEMPTS = 20
 
@@ -46,7 +46,7 @@ async def send_if_agreed(
     runs = Runs(deployment)
     run = await runs.the_open_one(target)
     status = await runs.status(run)
-    # The step is always named. Otherwise a run that moved on during the question would skip another.
+    # Always name the step. Otherwise a run that moved on during the prompt would skip a different one.
     step = step or status.step
     effect = consequence(order, run.kind, status, step)
     action = f"skip step {step} of" if order == SignalName.SKIP else order
@@ -55,7 +55,7 @@ async def send_if_agreed(
         *await _pods_that_would_die(deployment, status) if effect.kills_pods else ["  No pod dies of this."]
     )
     if not yes:
-        _ask(order)
+        _confirm(order)
         if not effect.kills_pods and consequence(order, run.kind, await runs.status(run), step).kills_pods:
             raise Unavailable("nothing was sent: the run has changed, and pods would now die; look again")
     await _deliver(
@@ -80,11 +80,11 @@ async def _pods_that_would_die(deployment: Deployment, status: Status) -> list[s
     return [f"  {heading}", *(f"    {name}" for name in (*names, *rest))]
 
 
-def _ask(order: SignalName) -> None:
-    # The prompt blocks, and asyncio's handling of Ctrl-C needs the loop to run, so that is set aside.
+def _confirm(name: SignalName) -> None:
+    # Use Python's own Ctrl-C handler during the prompt, which blocks the event loop that asyncio's handler needs.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        agreed = click.confirm(f"{order.capitalize()}?", err=True)
+        agreed = click.confirm(f"{name.capitalize()}?", err=True)
     except click.Abort:
         click.echo(err=True)
         agreed = False
@@ -121,4 +121,4 @@ async def _answer(runs: Runs, run: Run, request: str) -> str:
             if entry.request == request:
                 return entry.text
         await asyncio.sleep(0.25)
-    raise Unavailable(f"the timeline of {run.id} does not show it")
+    raise Unavailable(f"the timeline of {run.id} does not show the signal")

@@ -1,4 +1,4 @@
-"""A command for each of the operator's signals."""
+"""Defines a command for each of the operator's signals."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`status`."""
+"""Defines the `status` command."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""Runs as people read them: a row each in the overview, and one run's whole account."""
+"""Formats runs for people: an overview with a row for each, and one run in full."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from worker.commands.runs.version_1 import with_typed_fields
 from workflows.runtime.contract import Entry, Status, Step
 
 HEADINGS = ("NODE", "GROUP", "STEP", "PODS", "PATIENCE", "DEADLINE")
-# With less room than this beside the other columns, what a run waits for gets a line of its own.
+# If less width than this is left beside the other columns, what a run waits for goes on a line of its own.
 NARROWEST_BLOCKER = 60
 _IN_THE_WAY = ("blocked", "failing", "finishing")
 
@@ -83,7 +83,7 @@ def entry_line(entry: Entry) -> Text:
 
 
 def present_lines(reading: Reading, now: float) -> list[Text]:
-    """What the run waits for now, and what can be done about it."""
+    """Describe what the run waits for now, and what the operator can do about it."""
     status = reading.status
     if not reading.run.is_open and reading.run.state != "completed":
         return [line(f"The workflow did not finish: Temporal has it as {reading.run.state}.", "bold red")]

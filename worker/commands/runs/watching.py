@@ -1,4 +1,4 @@
-"""Shows the runs, or one of them, once or until further notice. A watch outlasts an outage."""
+"""Shows all runs or one of them, either once or continuously. A watch keeps going through an outage."""
 
 import asyncio
 import time
@@ -60,12 +60,13 @@ async def show_one(deployment: Deployment, screen: Screen, target: str, *, watch
 
 
 async def follow(runs: Runs, screen: Screen, run: Run, *, stream: bool = True) -> Reading:
-    """Until the run ends. Its timeline scrolls by, above what it waits for."""
+    """Follow the run until it ends, printing its timeline above what it waits for."""
     printed: Counter[Entry] = Counter()
     with screen.updating():
         while True:
             try:
-                # In this order, so that the status of a run seen to have ended is its last.
+                # Read the run's state before its status, so that a run which has ended is shown with its final
+                # status.
                 run = await runs.latest(run.id, run.listed.run_id) or run
                 reading = Reading(run, await runs.status(run))
             except Unavailable as error:
