@@ -95,14 +95,14 @@ def _confirm(name: SignalName) -> None:
 
 
 async def _deliver(
-    deployment: Deployment, screen: Screen, order: SignalName, run: Run, payload: dict[str, object]
+    deployment: Deployment, screen: Screen, name: SignalName, run: Run, payload: dict[str, object]
 ) -> None:
     request = uuid.uuid4().hex
-    fields = {name: value for name, value in payload.items() if value not in (None, "")}
+    fields = {key: value for key, value in payload.items() if value not in (None, "")}
     async with deployment.temporal.calling() as client:
         try:
             handle = client.get_workflow_handle(run.id, run_id=run.listed.run_id)
-            await handle.signal(order.value, {**fields, "id": request})
+            await handle.signal(name.value, {**fields, "id": request})
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
@@ -110,8 +110,8 @@ async def _deliver(
     try:
         answer = await _answer(Runs(deployment), run, request)
     except Unavailable as error:
-        raise Unconfirmed(order, error) from error
-    data = {"workflow_id": run.id, "signal": order.value, "answer": answer}
+        raise Unconfirmed(name, error) from error
+    data = {"workflow_id": run.id, "signal": name.value, "answer": answer}
     screen.result(data, [line(f"{run.id} took the {answer}")])
 
 
