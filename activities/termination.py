@@ -1,4 +1,4 @@
-"""The steps of a termination, as Temporal activities. Each may run twice, on any worker."""
+"""Defines the steps of a termination as Temporal activities. Each may run twice, on any worker."""
 
 import asyncio
 import math
@@ -12,7 +12,8 @@ from activities.drain.capacity import Capacity
 from activities.drain.deregistration import Deregistration
 from activities.drain.drain import Drain
 from activities.drain.volumes import may_have_volumes, wait_for_volumes
-from activities.model.balancers import Membership
+from activities.model.balancers import Balancer, Membership
+from activities.model.identity import NodeRef
 from activities.model.progress import Stopwatch, Waited
 from activities.model.requests import Deregistered, Drained, InstanceRef, NodeRemoval, Work
 from activities.runtime import metrics
@@ -21,7 +22,8 @@ from activities.services import Services
 
 log = structlog.get_logger()
 
-# Another team's hook can keep an instance for two days. Past this, its Node is the cloud controller's to remove.
+# Another team's hook can keep an instance for two days. After this long, the cloud controller is left to delete its
+# Node.
 SHUTDOWN_WAIT = 600.0
 
 
@@ -31,14 +33,15 @@ class TerminationActivities:
 
     @activity.defn(name="cordon")
     async def cordon(self, subject: InstanceRef) -> bool:
-        """False if the Node no longer exists."""
+        """Cordon the Node. Return False if it no longer exists."""
         assert subject.node
         if exists := await self.services.editor.cordon(subject.node, subject.notices):
             log.info("node cordoned")
-            causes = ", ".join(notice.title for notice in subject.notices)
+            causes = ", ".join(event.title for event in subject.notices)
             self.services.events.post(subject, "LifecycleHookReceived", f"cordoned for {causes}")
         else:
-            await self.services.cluster.nodes.refresh()  # The run looks again.
+            # The run will look for the Node again, and must not find the deleted one in the informer.
+            await self.services.cluster.nodes.refresh()
         return exists
 
     @activity.defn(name="wait_for_capacity")
@@ -58,20 +61,23 @@ class TerminationActivities:
         async def leave(stopwatch: Stopwatch) -> Waited:
             nonlocal memberships
             steps = Deregistration(balancers, work.instance_id, stopwatch)
-            # A search takes too long for a local attempt.
-            if activity.info().is_local and await balancers.candidates(
-                work.instance_id, work.policy, work.since
+            recorded = await self._recorded_balancers(work.node)
+            # Searching load balancers takes too long for a local attempt, so it is left to a scheduled one.
+            if activity.info().is_local and (
+                recorded or await balancers.candidates(work.instance_id, work.policy, work.since)
             ):
                 return stopwatch.ended("interrupted")
-            # Controllers act on the labels by themselves, so this is already a deregistration.
+            # Load balancer controllers deregister a Node that has the exclusion labels, so an urgent run sets them
+            # first.
             if work.urgent:
                 await editor.exclude_from_balancers(work.node)
-            if found := await steps.discover(work.policy, work.since):
-                await self._wait_for_neighbours(work, stopwatch)  # Or they would count as healthy targets.
+            if found := await steps.discover(work.policy, work.since, recorded):
+                # Nodes that are about to be cordoned must not count as healthy targets that will stay.
+                await self._wait_for_other_cordons(work, stopwatch)
                 if not work.urgent and not self.services.cluster.nodes.is_watched:
                     await self.services.cluster.nodes.refresh()
             limit = 0 if work.urgent else min(work.policy.last_target_wait, work.policy.spare_time)
-            note = await steps.spare_last_targets(found, limit, self.services.cluster.is_doomed)
+            note = await steps.spare_last_targets(found, limit, self.services.cluster.is_draining)
             memberships = await steps.memberships(found, work.since)
             if memberships or not work.urgent:
                 await editor.exclude_from_balancers(work.node, [item for item in memberships if item.in_use])
@@ -87,7 +93,7 @@ class TerminationActivities:
         services = self.services
 
         async def empty(stopwatch: Stopwatch) -> Waited:
-            await self._wait_for_neighbours(work, stopwatch)
+            await self._wait_for_other_cordons(work, stopwatch)
             drain = Drain(services.cluster, services.editor, work.node, work.policy, stopwatch)
             return await drain.run(services.uptime.check_awake)
 
@@ -132,7 +138,10 @@ class TerminationActivities:
 
     @activity.defn(name="delete_node")
     async def delete_node(self, removal: NodeRemoval) -> bool:
-        """Whether it was deleted. A running kubelet would register it again, without the cordon."""
+        """Delete the Node once its instance shuts down, and return whether it was deleted.
+
+        It must not go sooner, because a running kubelet would register it again without the cordon.
+        """
         editor = self.services.editor
         if not removal.keep and self.services.cluster.deleting_nodes.worth_trying:  # noqa: SIM102
             if await self._shuts_down(removal.instance_id):
@@ -143,10 +152,20 @@ class TerminationActivities:
         await editor.close_notices(removal.node, removal.returns_after)
         return False
 
-    async def _wait_for_neighbours(self, work: Work, stopwatch: Stopwatch) -> None:
+    async def _recorded_balancers(self, ref: NodeRef) -> list[Balancer]:
+        """Return the load balancers that an earlier attempt or an earlier drain has left."""
+        nodes = self.services.cluster.nodes
+        node = nodes.get(ref.uid)
+        # The informer saves a request on the usual path, but it may lack what another worker has just recorded.
+        if node is None or nodes.problem or not nodes.is_watched or not activity.info().is_local:
+            node = await self.services.cluster.read_node(ref)
+        return [membership.balancer for membership in node.record.balancers] if node and node.record else []
+
+    async def _wait_for_other_cordons(self, work: Work, stopwatch: Stopwatch) -> None:
+        """Wait until the nodes that terminate together with this one are cordoned, unless time is short."""
         is_near = (work.limits.ceiling or math.inf) - time.time() <= work.policy.ceiling_lead
-        is_seen = self.services.cluster.nodes.is_watched
-        if activity.info().attempt == 1 and is_seen and not (is_near or work.urgent):
+        is_watched = self.services.cluster.nodes.is_watched
+        if activity.info().attempt == 1 and is_watched and not (is_near or work.urgent):
             await self.services.cluster.arrivals.cordoned()
             stopwatch.charge()
 

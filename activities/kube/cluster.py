@@ -1,4 +1,4 @@
-"""One worker's view of the cluster, shared by all of its terminations."""
+"""Holds one worker's informers, which all of its terminations share."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from activities.kube.deployments import parse_deployment
 from activities.kube.informer import Informer
 from activities.kube.nodes import Node, parse_node
 from activities.kube.pods import Pod, parse_budget, parse_pod
-from activities.model.errors import Denied
+from activities.model.errors import Denied, Unavailable
 from activities.model.identity import NodeRef
 from activities.model.values import Value
 from activities.runtime.features import Feature
@@ -28,9 +28,12 @@ def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
 
 class Cluster:
     def __init__(self, api: KubeApi, *, with_surge: bool = True) -> None:
+        """`with_surge` starts the Deployment informer at once. Otherwise its first use starts it."""
         self.api = api
         self.arrivals = Arrivals(self.node_of)
-        self._with_surge = with_surge
+        self._deployments_wanted = asyncio.Event()
+        if with_surge:
+            self._deployments_wanted.set()
         self.restarting = Feature("restart-deployments")
         self.deleting_pods = Feature("delete-pods")
         self.deleting_nodes = Feature("delete-nodes")
@@ -73,11 +76,38 @@ class Cluster:
         )
 
     async def run(self) -> None:
-        surge = [self.deployments.run()] if self._with_surge else []
-        await asyncio.gather(self.nodes.run(), self.budgets.run(), self.attachments.run(), *surge)
+        await asyncio.gather(
+            self.nodes.run(), self.budgets.run(), self.attachments.run(), self._run_deployments()
+        )
+
+    async def _run_deployments(self) -> None:
+        await self._deployments_wanted.wait()
+        await self.deployments.run()
+
+    async def load_deployments(self) -> bool:
+        """Start the Deployment informer if need be, and wait for its first listing. Return False if denied.
+
+        A run keeps the policy that it began with, so it can want a surge from a worker that has surge off.
+        """
+        self._deployments_wanted.set()
+        if not self.deployments.loaded:
+            try:
+                await self.deployments.ready()
+            except Unavailable:
+                if not self.deployments.denied:
+                    raise
+        return not self.deployments.denied
+
+    async def read_node(self, ref: NodeRef) -> Node | None:
+        """Read the Node from the API server. Return None if it is gone, or if another Node has its name."""
+        body = await self.api.find(ref.path)
+        return parse_node(body) if body and body["metadata"]["uid"] == ref.uid else None
 
     async def read_claim(self, namespace: str, name: str) -> Json | None:
-        """None if there is no such claim or, as `reading_claims` then shows, we may not read it."""
+        """Return the PersistentVolumeClaim, or None if it does not exist or may not be read.
+
+        `reading_claims` tells the two cases apart.
+        """
         try:
             claim = await self.api.find(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}")
         except Denied as denied:
@@ -86,15 +116,18 @@ class Cluster:
         self.reading_claims.works()
         return claim
 
-    def is_doomed(self, instance_id: str) -> bool:
+    def is_draining(self, instance_id: str) -> bool:
+        """Return whether one of our runs has cordoned the instance's Node, for a termination or by hand."""
         node = self.node_of(instance_id)
         return node is not None and node.record is not None and node.unschedulable
+
+    is_doomed = is_draining  # Version 1 released the method under this name.
 
     async def probe(self) -> None:
         await self.api.call("GET", "/api/v1/nodes", limit=1)
 
     def node_of(self, instance_id: str) -> Node | None:
-        """An instance that registered under two names has two Nodes, of which the older is stale."""
+        """Return the instance's Node. If it has registered under two names, prefer the Ready one, then the newer."""
         return max(self.nodes.under(instance_id), key=lambda n: (n.ready == "True", n.created), default=None)
 
     def pods_on(self, node: NodeRef) -> Informer[Pod]:
@@ -109,7 +142,10 @@ class Cluster:
         )
 
     def kubelet_is_dead(self, ref: NodeRef) -> bool:
-        """When most nodes are silent, the fault is more likely the network's, and their pods still run."""
+        """Return whether the Node's kubelet has stopped reporting while most others are Ready.
+
+        When most nodes are silent, the network is the likelier fault, and their pods are probably still running.
+        """
         node = self.nodes.get(ref.uid)
         if node is None or node.ready != "Unknown":
             return False

@@ -15,7 +15,7 @@ from worker.commands.runs.finding import Run, Runs
 from worker.commands.runs.screen import Screen, line
 from workflows.runtime.contract import SignalName, Status, Step
 
-# An order must stay possible while Kubernetes is away, so the look at its pods is given up sooner.
+# A signal must work while Kubernetes is unreachable, so the lookup of the node's pods has a short timeout.
 POD_LOOKUP_TIMEOUT = 10.0
 ANSWER_ATTEMPTS = 20
 
@@ -46,14 +46,16 @@ async def send_if_agreed(
     runs = Runs(deployment)
     run = await runs.the_open_one(target)
     status = await runs.status(run)
-    # The step is always named. Otherwise a run that moved on during the question would skip another.
+    # Always name the step. Otherwise a run that moved on during the prompt would skip a different one.
     step = step or status.step
     effect = consequence(order, run.kind, status, step)
     action = f"skip step {step} of" if order == SignalName.SKIP else order
     screen.say(status.summary, f"If you {action} {run.id}:", f"  {effect.text}")
-    screen.say(*await _casualties(deployment, status) if effect.kills_pods else ["  No pod dies of this."])
+    screen.say(
+        *await _pods_that_would_die(deployment, status) if effect.kills_pods else ["  No pod dies of this."]
+    )
     if not yes:
-        _ask(order)
+        _confirm(order)
         if not effect.kills_pods and consequence(order, run.kind, await runs.status(run), step).kills_pods:
             raise Unavailable("nothing was sent: the run has changed, and pods would now die; look again")
     await _deliver(
@@ -61,7 +63,7 @@ async def send_if_agreed(
     )
 
 
-async def _casualties(deployment: Deployment, status: Status) -> list[str]:
+async def _pods_that_would_die(deployment: Deployment, status: Status) -> list[str]:
     try:
         node = (await deployment.look_up(Question(node=status.instance_id), POD_LOOKUP_TIMEOUT)).node
         names, count = (node.pods, node.pod_count) if node else ((), 0)
@@ -78,11 +80,11 @@ async def _casualties(deployment: Deployment, status: Status) -> list[str]:
     return [f"  {heading}", *(f"    {name}" for name in (*names, *rest))]
 
 
-def _ask(order: SignalName) -> None:
-    # The prompt blocks, and asyncio's handling of Ctrl-C needs the loop to run, so that is set aside.
+def _confirm(name: SignalName) -> None:
+    # Use Python's own Ctrl-C handler during the prompt, which blocks the event loop that asyncio's handler needs.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        agreed = click.confirm(f"{order.capitalize()}?", err=True)
+        agreed = click.confirm(f"{name.capitalize()}?", err=True)
     except click.Abort:
         click.echo(err=True)
         agreed = False
@@ -93,14 +95,14 @@ def _ask(order: SignalName) -> None:
 
 
 async def _deliver(
-    deployment: Deployment, screen: Screen, order: SignalName, run: Run, payload: dict[str, object]
+    deployment: Deployment, screen: Screen, name: SignalName, run: Run, payload: dict[str, object]
 ) -> None:
     request = uuid.uuid4().hex
-    fields = {name: value for name, value in payload.items() if value not in (None, "")}
+    fields = {key: value for key, value in payload.items() if value not in (None, "")}
     async with deployment.temporal.calling() as client:
         try:
             handle = client.get_workflow_handle(run.id, run_id=run.listed.run_id)
-            await handle.signal(order.value, {**fields, "id": request})
+            await handle.signal(name.value, {**fields, "id": request})
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
@@ -108,8 +110,8 @@ async def _deliver(
     try:
         answer = await _answer(Runs(deployment), run, request)
     except Unavailable as error:
-        raise Unconfirmed(order, error) from error
-    data = {"workflow_id": run.id, "signal": order.value, "answer": answer}
+        raise Unconfirmed(name, error) from error
+    data = {"workflow_id": run.id, "signal": name.value, "answer": answer}
     screen.result(data, [line(f"{run.id} took the {answer}")])
 
 
@@ -119,4 +121,4 @@ async def _answer(runs: Runs, run: Run, request: str) -> str:
             if entry.request == request:
                 return entry.text
         await asyncio.sleep(0.25)
-    raise Unavailable(f"the timeline of {run.id} does not show it")
+    raise Unavailable(f"the timeline of {run.id} does not show the signal")

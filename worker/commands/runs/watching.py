@@ -1,4 +1,4 @@
-"""Shows the runs, or one of them, once or until further notice. A watch outlasts an outage."""
+"""Shows all runs or one of them, either once or continuously. A watch keeps going through an outage."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ async def watch_all(deployment: Deployment, screen: Screen) -> None:
                 _show_outage(screen, error)
             else:
                 if screen.is_json:
-                    screen.stream(overview.as_json())
+                    screen.stream(overview.as_json(), overview.as_json(now=0))
                 else:
                     warning = [line(str(overview.problem), "red")] if overview.problem else []
                     lines = [*warning, *overview_lines(overview, time.time(), screen.width), line()]
@@ -60,12 +60,13 @@ async def show_one(deployment: Deployment, screen: Screen, target: str, *, watch
 
 
 async def follow(runs: Runs, screen: Screen, run: Run, *, stream: bool = True) -> Reading:
-    """Until the run ends. Its timeline scrolls by, above what it waits for."""
+    """Follow the run until it ends, printing its timeline above what it waits for."""
     printed: Counter[Entry] = Counter()
     with screen.updating():
         while True:
             try:
-                # In this order, so that the status of a run seen to have ended is its last.
+                # Read the run's state before its status, so that a run which has ended is shown with its final
+                # status.
                 run = await runs.latest(run.id, run.listed.run_id) or run
                 reading = Reading(run, await runs.status(run))
             except Unavailable as error:
@@ -73,7 +74,7 @@ async def follow(runs: Runs, screen: Screen, run: Run, *, stream: bool = True) -
             else:
                 entries = Counter(reading.status.timeline)
                 if screen.is_json and stream:
-                    screen.stream(reading.as_json())
+                    screen.stream(reading.as_json(), reading.as_json(now=0))
                 else:
                     screen.print(map(entry_line, (entries - printed).elements()))
                     if run.is_open and (screen.is_terminal or reading.status.blocked):
