@@ -45,20 +45,24 @@ class Servers:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _start(self) -> None:
+    def _prepare_temporal(self) -> None:
+        """Make the folder, the event loop and a Temporal server that is not yet launched."""
         self.folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="lifecycle-lab-")))
         (self.folder / "temporal.toml").touch()
         self.loop = BackgroundLoop()
         self._stack.callback(self.loop.close)
+        self.temporal_server = TemporalServer(self._start_server, self.loop)
+        self.temporal_address = self.temporal_server.address
+        self.temporal_ui = self.temporal_server.ui
+
+    def _start(self) -> None:
+        self._prepare_temporal()
         self.control_plane = plane = ControlPlane(self.folder, self._start_server, self._audit)
         self.kube = Kube(plane.url, plane.token, plane.credentials.certificate, self.run)
         self._stack.callback(self.kube.close)
         self.kubelets = Kubelets(self.kube)
         self._stack.callback(self.kubelets.wait_closed)  # Their watch ends when the API server does.
 
-        self.temporal_server = TemporalServer(self._start_server, self.loop)
-        self.temporal_address = self.temporal_server.address
-        self.temporal_ui = self.temporal_server.ui
         plane.launch()
         self.temporal_server.launch()
 

@@ -58,10 +58,17 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def lab(request):
+def running_labs():
+    """Holds this process's lab once it is up, for fixtures that can share it but should not start it."""
+    return []
+
+
+@pytest.fixture(scope="session")
+def lab(request, running_labs):
     from lab import Lab  # Tests that need no servers do not pay for the import.
 
     with Lab() as running:
+        running_labs.append(running)
         yield running
         if folder := request.config.getoption("save_histories"):
             from tests.replay.histories import save_all

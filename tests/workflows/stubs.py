@@ -1,0 +1,228 @@
+"""Stand-ins for the product's activities, with the same names, inputs and results.
+
+Each records its call on the scripted `Instance`, waits while the test holds it, and then succeeds.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from activities.instance import Completion
+from activities.model.events import Cause
+from activities.model.hooks import Beat
+from activities.model.identity import Identity, NodeRef
+from activities.model.progress import Checkpoint, Waited
+from activities.model.requests import (
+    Deregistered,
+    Drained,
+    GateCall,
+    HookCall,
+    InstanceRef,
+    Joined,
+    NodeRemoval,
+    NodeSearch,
+    Timed,
+    Work,
+)
+from activities.outbound.webhook import News
+from activities.reports import RunMetrics
+from activities.slots import SlotActivities
+from tests.workflows.instances import BLOCKED_BY_A_BUDGET, Call
+
+# A cancellation reaches a held activity with the reply to one of its heartbeats.
+HEARTBEAT_INTERVAL = 0.2
+
+
+class Stubs:
+    def __init__(self, instances, hand_over):
+        self.news: list[News] = []
+        self._instances = instances
+        self._hand_over = hand_over
+
+    def all(self):
+        """The stubs, and the real activities of the slot workflow, which need only Temporal."""
+        members = (getattr(self, name) for name in vars(type(self)))
+        slots = SlotActivities()
+        stubs = [member for member in members if hasattr(member, "__temporal_activity_definition")]
+        return [*stubs, slots.roll_call, slots.find_ended]
+
+    @activity.defn(name="identify")
+    async def identify(self, request: InstanceRef) -> Identity:
+        return await self._call(request, lambda instance: instance.identify())
+
+    @activity.defn(name="find_node")
+    async def find_node(self, request: NodeSearch) -> NodeRef | None:
+        return await self._call(request, lambda instance: instance.node)
+
+    @activity.defn(name="heartbeat")
+    async def heartbeat(self, request: HookCall) -> Beat:
+        def beat(instance):
+            if not (action := _action_for(instance, request.notice.hook)) or not action.open:
+                return Beat(open=False)
+            action.heartbeats.append(time.time())
+            return Beat(open=True, sent=time.time(), definition=action.definition)
+
+        return await self._call(request, beat)
+
+    @activity.defn(name="complete")
+    async def complete(self, request: Completion) -> bool:
+        def answer(instance):
+            if action := _action_for(instance, request.notice.hook):
+                action.answers.append(request.result)
+            if not action or not action.open:
+                return False
+            # In AWS, ABANDON on one hook also ends the instance's other hooks.
+            for ended in instance.actions if request.result == "ABANDON" else [action]:
+                ended.open = False
+            action.outcome = request.result
+            return True
+
+        return await self._call(request, answer)
+
+    @activity.defn(name="cordon")
+    async def cordon(self, request: InstanceRef) -> bool:
+        def cordon(instance):
+            if exists := request.node == instance.node:
+                instance.cordoned = True
+            return exists
+
+        return await self._call(request, cordon)
+
+    @activity.defn(name="restore")
+    async def restore(self, request: InstanceRef) -> str:
+        def uncordon(instance):
+            instance.cordoned = False
+            return "the node is back in service"
+
+        return await self._call(request, uncordon)
+
+    @activity.defn(name="delete_node")
+    async def delete_node(self, request: NodeRemoval) -> bool:
+        def delete(instance):
+            instance.node_deleted |= not request.keep
+            return not request.keep
+
+        return await self._call(request, delete)
+
+    @activity.defn(name="replace")
+    async def replace(self, request: InstanceRef) -> str | None:
+        return await self._call(request, lambda _: None)
+
+    @activity.defn(name="retire")
+    async def retire(self, request: InstanceRef) -> str:
+        """Like the real activity, this starts a manual drain that has the instance replaced."""
+        said = await self._call(request, lambda instance: f"terminate-{instance.id} drains the node")
+        instance, (event,) = self._instances[request.instance_id], request.notices
+        await self._hand_over(
+            instance.event(Cause.MANUAL, time=event.time, replace=True, event="maintenance")
+        )
+        return said
+
+    @activity.defn(name="tally")
+    async def tally(self, request: RunMetrics) -> None:
+        await self._call(request, lambda _: None)
+
+    @activity.defn(name="notify")
+    async def notify(self, news: News) -> None:
+        self.news.append(news)
+        if news.instance_id:
+            await self._call(news, lambda _: None)
+
+    @activity.defn(name="gate")
+    async def gate(self, request: GateCall) -> Waited:
+        return await self._wait(request, Waited, name=f"gate:{request.gate.name}")
+
+    @activity.defn(name="wait_for_ready")
+    async def wait_for_ready(self, request: Timed) -> Joined:
+        return await self._wait(request, Joined, lambda it: {"node": it.node, "was_drained": it.cordoned})
+
+    @activity.defn(name="wait_for_capacity")
+    async def wait_for_capacity(self, request: Work) -> Waited:
+        return await self._wait(request, Waited)
+
+    @activity.defn(name="deregister")
+    async def deregister(self, request: Work) -> Deregistered:
+        return await self._wait(request, Deregistered)
+
+    @activity.defn(name="drain")
+    async def drain(self, request: Work) -> Drained:
+        is_blocked = self._instances[request.instance_id].held.get("drain") == BLOCKED_BY_A_BUDGET
+        if is_blocked and request.limits.may_force and request.limits.patience <= request.spent.patience:
+            spent = request.spent.model_copy(update={"forced": ("shop/stuck",)})
+            return await self._wait(request, Drained, lambda _: {"spent": spent}, may_hold=False)
+        return await self._wait(request, Drained)
+
+    @activity.defn(name="wait_for_volumes")
+    async def wait_for_volumes(self, request: Work) -> Waited:
+        return await self._wait(request, Waited)
+
+    @activity.defn(name="wait_for_balancers")
+    async def wait_for_balancers(self, request: Work) -> Waited:
+        return await self._wait(request, Waited)
+
+    async def _wait(self, request, model, fields=lambda _: {}, **options):
+        """Run a long wait. Like a real one, it answers a cancellation with the end `interrupted`."""
+        return await self._call(
+            request,
+            lambda instance: model(**{"end": "done", "spent": request.spent} | fields(instance)),
+            interrupted=model(end="interrupted", spent=request.spent),
+            **options,
+        )
+
+    async def _call(self, request, usual, *, name=None, interrupted=None, may_hold=True):
+        instance, info = self._instances[request.instance_id], activity.info()
+        call = Call(name or info.activity_type, request)
+        names = (call.name, info.activity_type)
+        if info.is_local and any(name in instance.held for name in names):
+            # A real local attempt gives up when it is slow, and the run then schedules the activity.
+            raise ApplicationError("not done in time", category=ApplicationErrorCategory.BENIGN)
+        instance.calls.append(call)
+        try:
+            if may_hold:
+                await _while_held(instance, names, request)
+            script = next((instance.results[name] for name in names if name in instance.results), None)
+            result = script(request) if script else usual(instance)
+            call.result = usual(instance).model_copy(update=result) if isinstance(result, dict) else result
+        except asyncio.CancelledError:
+            details = activity.cancellation_details()
+            if not (details and details.cancel_requested):
+                raise ApplicationError(
+                    "the worker stopped", category=ApplicationErrorCategory.BENIGN
+                ) from None
+            if interrupted is None:
+                raise
+            call.result = interrupted
+        finally:
+            call.running = False
+        return call.result
+
+
+async def _while_held(instance, names, request):
+    info, reported, next_beat = activity.info(), None, 0.0
+    while held := [progress for name, progress in instance.held.copy().items() if name in names]:
+        if held[0] and held[0] != reported and isinstance(request, Timed):
+            checkpoint = Checkpoint(
+                turn=request.turn, time=time.time(), progress=held[0], spent=request.spent
+            )
+            run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
+            with suppress(RPCError):
+                await run.signal("progress", checkpoint)
+                reported = held[0]
+        if time.monotonic() >= next_beat:
+            activity.heartbeat()
+            next_beat = time.monotonic() + HEARTBEAT_INTERVAL
+        await asyncio.sleep(0.03)
+
+
+def _action_for(instance, hook):
+    """A token names one action. Without a token, AWS takes whichever action of that hook is open."""
+    named = [
+        action
+        for action in instance.actions
+        if action.event.hook.name == hook.name and hook.token in (None, action.event.hook.token)
+    ]
+    return next((action for action in named if action.open), named[-1] if named else None)

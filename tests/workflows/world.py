@@ -1,0 +1,164 @@
+"""One test's deployment: the product's workflows and the stub activities, on task queues of their own.
+
+`World` follows runs with the same methods as the lab's `Site` (`status`, `signal`, `result`, `history`), so the
+waits in `tests/stories.py` work with it. A target is an instance, for its termination, or a workflow id.
+"""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.service import RPCError
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from activities.model.events import Cause
+from activities.model.hooks import LAUNCHING
+from activities.model.slots import SlotsState
+from lab.site.runs import Runs, workflow_id
+from tests.stories import until_blocked
+from tests.workflows.instances import Instance
+from tests.workflows.stubs import HEARTBEAT_INTERVAL, Stubs
+from worker.server.runner import WORKFLOWS, sandbox
+from worker.temporal import Temporal
+from workflows.runtime.names import Names, slots_id, waits_queue
+
+KINDS = ("terminate", "launch", "maintenance")
+# No worker dies in these tests, so a long time only keeps a busy machine from causing retries.
+TAKEOVER_TIME = 20
+
+
+def launch_of(instance):
+    return f"launch-{instance.id}"
+
+
+def timer_of(instance):
+    return f"maintenance-{instance.id}"
+
+
+class World(Runs):
+    def __init__(self, servers, client):
+        self.lab, self.instances = servers, {}
+        self._stub_client = client
+        self._names = Names(account="123456789012", region="us-west-2", queue=secrets.token_hex(4))
+        self.task_queue = self._names.task_queue
+        self.slots = slots_id(self.task_queue)  # The id of the real DrainSlots workflow.
+        self._stubs = Stubs(self.instances, self._hand_over)
+        self.news = self._stubs.news  # Everything that was sent to the webhook.
+        self._workers = []
+
+    def __enter__(self):
+        self.start_worker()
+        self.start_slots(claims=())
+        return self
+
+    def __exit__(self, *_):
+        self.run(self._terminate_all())
+        self.stop_worker()
+
+    @property
+    def client(self):
+        return self._stub_client
+
+    def instance(self, group="workers", policy=None, gates=(), **identity):
+        """`policy` holds fields of `Policy`, and each of `gates` holds fields of `GateStep`."""
+        instance = Instance(group, policy, gates, **identity)
+        self.instances[instance.id] = instance
+        return instance
+
+    def blocked_drain(self, group="workers", policy=None, **hook):
+        """Terminate a new instance whose drain is blocked by a budget, and wait until its run says so."""
+        instance = self.instance(group, policy)
+        instance.block_drain()
+        self.hook(instance, **hook)
+        until_blocked(self, instance)
+        return instance
+
+    def send(self, event):
+        """Deliver an event as a worker does: it starts its workflow or joins the one that is open."""
+        self.run(self._hand_over(event))
+        return event
+
+    def hook(self, instance, name="lifecycle-manager", **options):
+        """Open a termination hook, deliver its message, and return its `Action`."""
+        action = instance.open_hook(name, **options)
+        self.send(action.event)
+        return action
+
+    def launch(self, instance, name="lifecycle-manager-launch", **options):
+        return self.hook(instance, name, cause=Cause.LAUNCH, transition=LAUNCHING, **options)
+
+    def spot(self, instance, seconds_left=120, cause=Cause.SPOT, **fields):
+        return self.send(instance.event(cause, deadline=time.time() + seconds_left, **fields))
+
+    def manual(self, instance, **fields):
+        return self.send(instance.event(Cause.MANUAL, **fields))
+
+    def rebalance(self, instance):
+        return self.send(instance.event(Cause.REBALANCE))
+
+    def maintenance(self, instance, window, arn="arn:aws:health:::event/one", **fields):
+        return self.send(instance.event(Cause.MAINTENANCE, deadline=window, event=arn, **fields))
+
+    def maintenance_over(self, instance, window, arn="arn:aws:health:::event/one", **fields):
+        event = instance.event(Cause.MAINTENANCE_OVER, deadline=window, event=arn, **fields)
+        self.run(self._temporal.tell_open_runs(event, ["maintenance"]))
+
+    def down(self, instance):
+        instance.identity["is_down"] = True
+        self.run(self._temporal.tell_open_runs(instance.event(Cause.DOWN), KINDS))
+
+    def cancel(self, target):
+        self.run(self.client.get_workflow_handle(workflow_id(target)).cancel())
+
+    def terminate_workflow(self, target):
+        self.run(self.client.get_workflow_handle(workflow_id(target)).terminate())
+
+    def start_slots(self, claims=None):
+        """Start the slot workflow. With no claims it calls the roll, as it does after being terminated."""
+        state = SlotsState(takeover_time=TAKEOVER_TIME, claims=claims)
+        self.run(self.client.start_workflow("DrainSlots", state, id=self.slots, task_queue=self.task_queue))
+
+    def start_worker(self):
+        self.run(self._start_worker())
+
+    def stop_worker(self):
+        """Signals and events that are sent before the next `start_worker` reach their run together."""
+        self.run(self._stop_worker())
+
+    async def _start_worker(self):
+        self._temporal = Temporal(self._names, TAKEOVER_TIME)
+        self._temporal.use(self.client)
+        shared = {
+            "activities": self._stubs.all(),
+            "max_heartbeat_throttle_interval": timedelta(seconds=HEARTBEAT_INTERVAL),
+            "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
+        }
+        workers = [
+            Worker(
+                self.client,
+                task_queue=self.task_queue,
+                workflows=WORKFLOWS,
+                workflow_runner=sandbox(),
+                workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(4),
+                nonsticky_to_sticky_poll_ratio=0.5,
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+                debug_mode=True,  # This turns off the deadlock timer, which a busy machine could set off.
+                **shared,
+            ),
+            Worker(self.client, task_queue=waits_queue(self.task_queue), **shared),
+        ]
+        self._workers = [(worker, asyncio.create_task(worker.run())) for worker in workers]
+
+    async def _stop_worker(self):
+        workers, self._workers = self._workers, []
+        await asyncio.gather(*(worker.shutdown() for worker, _ in workers), *(task for _, task in workers))
+
+    async def _hand_over(self, event):
+        await self._temporal.hand_over(event)
+
+    async def _terminate_all(self):
+        for run_id in (self.slots, *(f"{kind}-{each}" for each in self.instances for kind in KINDS)):
+            with suppress(RPCError):  # The run has ended, or never began.
+                await self.client.get_workflow_handle(run_id).terminate()
