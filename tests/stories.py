@@ -54,8 +54,20 @@ def until_blocked(site, target):
     return until_status(site, target, lambda status: status["blocked"], "the run to be blocked")
 
 
+def until_held(site, target, held=True):
+    return until_status(site, target, lambda status: status["held"] == held, f"held to be {held}")
+
+
 def until_noted(site, target, text):
     return until_status(site, target, lambda status: text in timeline(status), f"{text!r} in the timeline")
+
+
+def signal_with_cli(site, instance, name, payload=None):
+    """Signal with the `temporal` program, and wait for the run to note it. A payload's reason is `see ticket 7`."""
+    command = ["workflow", "signal", "-w", f"terminate-{instance.id}", "--name", name]
+    sent = site.temporal(*command, *(["-i", payload] if payload else []))
+    assert sent.returncode == 0, sent.stderr
+    until_noted(site, instance, f"signal {name} (see ticket 7):" if payload else f"signal {name}:")
 
 
 def until_idle(site, target):

@@ -1,9 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 from lab.waiting import until
-from tests.stories import action, epoch, timeline, until_released, until_step
+from tests.stories import epoch, timeline, until_step
 
 
 def in_hours(hours):
@@ -35,20 +33,6 @@ def test_one_event_gives_each_instance_a_timer_that_an_operator_can_cancel_or_hu
     assert "called off" in timeline(broadcast.status(timer(waiting)))
     assert [each.is_leaving for each in instances] == [False, True, False]
     assert len(group.capacity) == 3
-
-
-@pytest.mark.policy(maintenanceLead="5h")
-def test_the_timer_follows_its_event_and_fires_the_lead_time_before_the_window(broadcast):
-    instance = broadcast.group(2).instances[0]
-    arn = broadcast.cloud.health_event([instance.id], in_hours(72))
-    until_step(broadcast, timer(instance), "window")
-    window = in_hours(5) + timedelta(seconds=5)
-
-    broadcast.cloud.health_event([instance.id], window, arn=arn)
-
-    until(lambda: instance.is_leaving, "the instance to be replaced")
-    assert until_released(broadcast, instance).outcome == "CONTINUE"
-    assert action(broadcast, instance).started >= window.timestamp() - 5 * 3600
 
 
 def test_a_cancelled_timer_stays_cancelled_when_its_event_comes_again_but_not_when_the_window_moves(

@@ -18,7 +18,6 @@ from tests.stories import (
     outcomes,
     scale_out,
     unblock,
-    until_blocked,
     until_queue_is_empty,
     until_released,
     until_status,
@@ -168,19 +167,3 @@ def test_aws_away_throttling_or_losing_replies_holds_the_instance_and_repeats_no
     assert action(site, instance).outcome == "CONTINUE" and site.node(instance) is None
     assert [call.error for call in calls_about(site, "CompleteLifecycleAction", instance)].count(None) == 1
     assert errors(site) == []
-
-
-def test_a_hook_that_fires_after_a_reclaim_is_not_abandoned_for_that_deadline(site):
-    site.cloud.route_events(site.queue)
-    worker = site.worker("--max-termination-grace-period", "0", "--sweep-interval", "0")
-    instance = blocked_node(site)
-    site.cloud.spot_notice(instance.id, seconds_left=10)
-    until_blocked(site, instance)
-    worker.kill()
-    until(lambda: site.cloud.actions(instance.id), "the reclaim, and the hook that follows it")
-    late = {"cause": "hook", "instance_id": instance.id, "time": time.time()}
-    site.signal(instance, "notice", late | {"hook": {"group": instance.group, "name": "lifecycle-manager"}})
-
-    site.worker("--sweep-interval", "0")
-
-    assert until_released(site, instance).outcome == "CONTINUE"

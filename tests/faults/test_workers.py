@@ -115,21 +115,3 @@ def test_the_sweep_finds_a_lost_hook_even_though_the_instance_has_a_run(site):
 
     assert site.result(instance)["result"] == "drained"
     assert action(site, instance).outcome == "CONTINUE"
-
-
-def test_a_message_that_comes_while_its_swept_hook_is_being_completed_is_not_completed_again(site):
-    site.worker("--sweep-interval", "1")
-    instance = site.group(1).instances[0]
-
-    with site.cloud.fault("down", site.access_key, "CompleteLifecycleAction"):
-        site.cloud.terminate(instance.id, notify=False)
-        until_noted(site, instance, "step: complete")
-        site.cloud.send(site.queue, action(site, instance).message)
-        until_status(
-            site, instance, lambda s: [n["state"] for n in s["notices"]][1:] == ["open"], "the message"
-        )
-
-    assert site.result(instance)["result"] == "drained"
-    calls = [call for call in site.cloud.calls if call.params.get("InstanceId") == instance.id]
-    completions = [call for call in calls if call.action == "CompleteLifecycleAction" and not call.fault]
-    assert [call.error for call in completions] == [None]

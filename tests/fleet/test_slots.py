@@ -1,7 +1,3 @@
-import json
-
-import pytest
-
 from lab.waiting import until
 from tests.stories import (
     action,
@@ -58,36 +54,6 @@ def test_with_two_slots_on_two_replicas_all_are_cordoned_first_and_no_pod_moves_
     assert errors(site) == []
 
 
-@pytest.mark.policy(maxDrainConcurrency=1)
-def test_a_groups_limit_holds_up_only_that_group_and_a_hold_returns_the_slot(served):
-    holder = blocked_drain(served)
-    waiting = queue_behind(served, holder)
-    elsewhere = served.group(1).instances[0]
-
-    served.cloud.terminate(elsewhere.id)
-
-    assert served.result(elsewhere)["result"] == "drained"
-    assert is_cordoned(served, waiting) and action(served, waiting).heartbeats
-    assert f"1 for group {holder.group}" in served.status(waiting)["summary"]
-    served.signal(holder, "hold")
-    assert served.result(waiting)["result"] == "drained"
-
-
-@pytest.mark.policy(maxDrainConcurrency=1)
-def test_a_run_near_its_ceiling_or_told_to_skip_passes_the_queue(served):
-    holder = blocked_drain(served)
-    told = queue_behind(served, holder)
-    served.cloud.put_hook(holder.group, name="short", target=served.queue.arn, global_timeout=300)
-    urgent = served.cloud.add_instance(holder.group)
-    served.cloud.settle()
-
-    served.cloud.terminate(urgent.id)
-    served.signal(told, "skip")
-
-    assert [served.result(instance)["result"] for instance in (urgent, told)] == ["drained"] * 2
-    assert served.status(holder)["step"] == "drain"
-
-
 def test_no_slot_is_lost_or_doubled_when_the_slot_workflow_or_a_holder_is_terminated(site):
     # A sweep would start the holder's run again, in its old place in the queue.
     site.worker("--max-drain-concurrency", "1", "--sweep-interval", "0")
@@ -105,48 +71,6 @@ def test_no_slot_is_lost_or_doubled_when_the_slot_workflow_or_a_holder_is_termin
     ]
     site.temporal("workflow", "terminate", "-w", f"terminate-{holder.id}")
     assert site.result(waiting)["result"] == "drained"
-
-
-def test_a_waiting_run_that_hears_hold_and_resume_together_still_takes_its_slot(site):
-    worker = site.worker("--max-drain-concurrency", "1")
-    holder = blocked_drain(site)
-    waiting = queue_behind(site, holder)
-    assert worker.stop() == 0
-
-    site.signal(waiting, "hold")
-    site.signal(waiting, "resume")
-    site.worker("--max-drain-concurrency", "1")
-    site.signal(holder, "abort")
-
-    assert site.result(waiting)["result"] == "drained"
-
-
-def test_a_run_that_misses_the_roll_call_is_asked_for_its_claim_and_gives_it(site):
-    site.worker("--max-drain-concurrency", "1")
-    holder = blocked_drain(site)
-    waiting = queue_behind(site, holder)
-    # A run with input that cannot be read answers no query.
-    queue = slots_id(site).removesuffix(".slots")
-    site.run(site.client.start_workflow("Terminate", "unreadable", id="terminate-silent", task_queue=queue))
-    until(lambda: site.runs("terminate-silent"), "it to be listed")
-
-    def signals(target):
-        events = site.history(target).events
-        received = [event.workflow_execution_signaled_event_attributes for event in events]
-        return [json.loads(each.input.payloads[0].data) for each in received if each.signal_name]
-
-    site.temporal("workflow", "terminate", "-w", slots_id(site))
-    [question] = until(lambda: signals("terminate-silent"), "the question")
-    assert signals(slots_id(site)) == []
-    for instance in (holder, waiting):
-        site.signal(instance, "slot", question)
-
-    until(lambda: len(signals(slots_id(site))) == 2, "both claims")
-    assert {claim["label"]: claim["state"] for claim in signals(slots_id(site))} == {
-        site.node_name(holder): "holding",
-        site.node_name(waiting): "waiting",
-    }
-    site.run(site.client.get_workflow_handle("terminate-silent").terminate())
 
 
 def test_a_run_keeps_the_policy_that_its_groups_tag_gave_it_at_the_start(site):

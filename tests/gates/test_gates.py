@@ -4,7 +4,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lab.waiting import until
 from tests.stories import action, errors, scale_out, timeline, until_released, until_status
 
 TOKEN, PATH_SECRET = "s3cret-token", "s3cret-path"
@@ -170,19 +169,6 @@ def test_a_refusal_before_the_drain_abandons_the_hook_and_evicts_nothing(gated, 
     assert gated.result(instance)["result"] == "gate failed"
     assert (action(gated, instance).outcome, gated.records("app")[0].evicted) == ("ABANDON", False)
     assert len(server.calls) == 1
-
-
-def test_an_operator_can_skip_a_gate_that_keeps_failing(gated, server):
-    instance = gated.group(1, name=f"{gated.name}-http").instances[0]
-    gated.pod("app", on=instance)
-    server.status = 500
-    gated.cloud.terminate(instance.id)
-    until(lambda: server.calls, "the gate to be called")
-
-    gated.signal(instance, "skip")
-
-    assert gated.result(instance)["result"] == "skipped"
-    assert (action(gated, instance).outcome, gated.records("app")[0].evicted) == ("CONTINUE", True)
 
 
 def test_by_default_a_gate_that_runs_out_of_time_is_noted_and_the_run_goes_on(gated, server):

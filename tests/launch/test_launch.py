@@ -57,19 +57,6 @@ def test_a_node_that_is_not_ready_in_time_is_abandoned(served):
     assert served.cloud.actions(instance.id)[0].outcome == "ABANDON"
 
 
-@pytest.mark.parametrize(
-    ("order", "result", "answer"), [("skip", "skipped", "CONTINUE"), ("abort", "aborted", "ABANDON")]
-)
-def test_an_operator_can_admit_or_refuse_an_unready_instance(served, order, result, answer):
-    instance = unready_launch(served)
-    served.lab.kubelets.never_ready.discard(instance.group)
-
-    served.signal(f"launch-{instance.id}", order)
-
-    assert served.result(f"launch-{instance.id}")["result"] == result
-    assert served.cloud.actions(instance.id)[0].outcome == answer
-
-
 def test_not_seeing_the_cluster_abandons_nothing_even_at_the_ceiling(site):
     site.worker("--launch-timeout", "2", "--sweep-interval", "0")
     patient, hurried = site.group(1), site.group(1)

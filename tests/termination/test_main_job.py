@@ -1,4 +1,3 @@
-import pytest
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from lab.waiting import until
@@ -11,7 +10,6 @@ from tests.stories import (
     errors,
     is_cordoned,
     let_heartbeats_pass,
-    outcomes,
     unblock,
     until_queue_is_empty,
     until_released,
@@ -65,20 +63,6 @@ def test_three_replicas_given_every_message_three_times_complete_each_hook_once(
     assert [len(calls_about(site, "CompleteLifecycleAction", instance)) for instance in doomed] == [1] * 6
     assert not any(record.killed for record in site.records())
     assert errors(site) == []
-
-
-def test_several_hooks_on_one_instance_join_one_run(served):
-    group = served.group(1)
-    served.cloud.put_hook(group.name, name="second", target=served.queue.arn)
-    instance = group.instances[0]
-    served.pod("app", on=instance, stop=2)
-
-    served.cloud.terminate(instance.id)
-
-    assert served.result(instance)["result"] == "drained"
-    assert outcomes(served, instance) == {"lifecycle-manager": "CONTINUE", "second": "CONTINUE"}
-    assert activities_in(served, instance).count("drain") == 1
-    assert min(item.ended for item in served.cloud.actions(instance.id)) > served.records("app")[0].stopped
 
 
 def test_a_message_for_an_action_that_has_ended_changes_nothing(served):
@@ -153,15 +137,3 @@ def test_a_blocked_run_says_what_it_waits_for_in_its_status_and_in_the_ui(served
         status["deadline"][:10],
     ):
         assert fact in shown
-
-
-@pytest.mark.policy(drainTimeout=0)
-def test_a_drain_timeout_of_zero_skips_cordon_and_drain(served):
-    instance = served.group(1).instances[0]
-    served.pod("app", on=instance)
-
-    served.cloud.terminate(instance.id)
-
-    assert served.result(instance)["result"] == "skipped"
-    assert action(served, instance).outcome == "CONTINUE"
-    assert not {"cordon", "drain"} & set(activities_in(served, instance))

@@ -49,6 +49,10 @@ class Action:
     answers: list[str] = field(default_factory=list)  # Every answer, including those that came too late.
     heartbeats: list[float] = field(default_factory=list)
 
+    def let_heartbeats_pass(self, count):
+        goal = len(self.heartbeats) + count
+        until(lambda: len(self.heartbeats) >= goal, f"{count} more heartbeats")
+
     @property
     def without_token(self):
         """The event as the sweep reports it, which knows a hook only by its name."""
@@ -69,6 +73,7 @@ class Instance:
         self.calls: list[Call] = []
         self.cordoned = self.node_deleted = False
         self.held: dict[str, Progress | None] = {}
+        self.spends: dict[str, float] = {}  # Fields of `Spent` that a long wait reports while it is held.
         self.results: dict[str, Callable[[Any], Any]] = {}
 
     def identify(self):

@@ -166,10 +166,11 @@ class Stubs:
 
     async def _wait(self, request, model, fields=lambda _: {}, **options):
         """Run a long wait. Like a real one, it answers a cancellation with the end `interrupted`."""
+        spent = _spent(self._instances[request.instance_id], request)
         return await self._call(
             request,
             lambda instance: model(**{"end": "done", "spent": request.spent} | fields(instance)),
-            interrupted=model(end="interrupted", spent=request.spent),
+            interrupted=model(end="interrupted", spent=spent),
             **options,
         )
 
@@ -206,7 +207,7 @@ async def _while_held(instance, names, request):
     while held := [progress for name, progress in instance.held.copy().items() if name in names]:
         if held[0] and held[0] != reported and isinstance(request, Timed):
             checkpoint = Checkpoint(
-                turn=request.turn, time=time.time(), progress=held[0], spent=request.spent
+                turn=request.turn, time=time.time(), progress=held[0], spent=_spent(instance, request)
             )
             run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
             with suppress(RPCError):
@@ -216,6 +217,10 @@ async def _while_held(instance, names, request):
             activity.heartbeat()
             next_beat = time.monotonic() + HEARTBEAT_INTERVAL
         await asyncio.sleep(0.03)
+
+
+def _spent(instance, request):
+    return request.spent.model_copy(update=instance.spends)
 
 
 def _action_for(instance, hook):

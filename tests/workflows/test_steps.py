@@ -60,3 +60,13 @@ def test_a_gate_that_must_pass_and_fails_abandons_the_hook_before_any_drain(worl
     assert world.result(instance)["result"] == "gate failed"
     assert hook.answers == ["ABANDON"]
     assert instance.calls_to("drain") == []
+
+
+def test_a_drain_timeout_of_zero_skips_cordon_and_drain(world):
+    instance = world.instance(policy={"drain_timeout": 0})
+
+    hook = world.hook(instance)
+
+    assert world.result(instance)["result"] == "skipped"
+    assert hook.answers == ["CONTINUE"]
+    assert not {"cordon", "drain"} & set(instance.steps())
