@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 # Modules are compiled when they are first used, which is far quicker than compiling all that pip installs.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint quick-lint types pytest
 
 help:
 	@echo "make demo   drain a node in a local lab while a worker is killed (ARGS=--keep leaves the lab up)"
@@ -17,14 +17,26 @@ help:
 demo: $(VENV)/.lab-installed
 	@$(BIN)/python -m lab demo $(ARGS)
 
-test: lint
-	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
+# mypy uses only one core, so it runs beside the tests. A failure of either fails the target.
+test: quick-lint
+	@$(MAKE) --no-print-directory -j2 types pytest
 
-lint: $(VENV)/.dev-installed
+lint: quick-lint types
+
+quick-lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+types: $(VENV)/.dev-installed
+	$(BIN)/mypy
+
+# The first two commands compile the modules once. Otherwise every test process would compile them all at the
+# same time. The real run reports any error that they meet.
+pytest: $(VENV)/.dev-installed
+	@$(BIN)/python -c 'import lab.aws, lab.lab, worker.cli, worker.server.serve' >/dev/null 2>&1 || true
+	@$(BIN)/pytest --collect-only -q >/dev/null 2>&1 || true
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # pip is the last thing that venv writes, so an interrupted attempt is made again.
 $(BIN)/pip:

@@ -47,33 +47,42 @@ def clean_environment() -> dict[str, str]:
     }
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
+    """Called in a new child, this has Linux kill it when its parent ends."""
     if _prctl is not None:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() != parent:
             os._exit(1)
 
 
+def spawn(
+    command: Sequence[str | Path], log: Path, env: Mapping[str, str], cwd: Path
+) -> "subprocess.Popen[bytes]":
+    with log.open("ab") as output:
+        return _spawner.submit(
+            lambda: subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,  # Ctrl-C reaches only the lab, which stops things in order.
+                preexec_fn=partial(die_with, os.getpid()),
+            )
+        ).result()
+
+
 class Process:
     """A running child whose output goes to a file."""
+
+    _spawn = staticmethod(spawn)  # The tests replace this for workers, which they fork to save the imports.
 
     def __init__(
         self, command: Sequence[str | Path], log: Path, env: Mapping[str, str], cwd: Path | None = None
     ) -> None:
         self.log = log
-        with log.open("ab") as output:
-            self._child = _spawner.submit(
-                lambda: subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=env,
-                    cwd=cwd or log.parent,
-                    start_new_session=True,  # Ctrl-C reaches only the lab, which stops things in order.
-                    preexec_fn=partial(_die_with, os.getpid()),
-                )
-            ).result()
+        self._child = self._spawn(command, log, env, cwd or log.parent)
         self.pid = self._child.pid
 
     @property

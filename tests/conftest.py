@@ -4,8 +4,9 @@ import hashlib
 import os
 import secrets
 import signal
+import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,19 @@ settings.load_profile("seeded")
 
 SITES = pytest.StashKey[list]()
 LOG_LINES = 150
-SLOW_FOLDERS = ("faults", "chaos", "termination", "drain", "balancers", "fleet", "events")
-QUICK_FOLDERS = ("lab", "replay", "rules")
+# These files take longest. A folder that is named nowhere comes between the slow and the quick ones.
+SLOW_FILES = (
+    "chaos/test_short_seed.py",
+    "deploy/test_replacing_every_node.py",
+    "faults/test_temporal_outages.py",
+    "faults/test_outages.py",
+    "faults/test_workers.py",
+    "drain/test_clocks.py",
+    "bench/test_bench.py",
+    "balancers/test_deregistration.py",
+)
+SLOW_FOLDERS = ("faults", "termination", "explain", "drain", "fleet", "events", "rolling", "seeing", "launch")
+QUICK_FOLDERS = ("lab", "replay", "core", "rules")
 
 
 def pytest_addoption(parser):
@@ -53,8 +65,13 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """Long files go first, so that no process is left running one alone at the end."""
-    order = {name: place for place, name in enumerate((*SLOW_FOLDERS, None, *QUICK_FOLDERS))}
-    items.sort(key=lambda item: order.get(item.path.parent.name, order[None]))
+    places = {name: place for place, name in enumerate((*SLOW_FILES, *SLOW_FOLDERS, None, *QUICK_FOLDERS))}
+
+    def place_of(item):
+        folder = item.path.parent.name
+        return places.get(f"{folder}/{item.path.name}", places.get(folder, places[None]))
+
+    items.sort(key=place_of)
 
 
 @pytest.fixture(scope="session")
@@ -64,10 +81,26 @@ def running_labs():
 
 
 @pytest.fixture(scope="session")
-def lab(request, running_labs):
-    from lab import Lab  # Tests that need no servers do not pay for the import.
+def forks():
+    """While this fixture is up, every worker is a fork of one process that has imported the product."""
+    from lab.site.workers import Worker
+    from tests.forks import ForkServer
 
-    with Lab() as running:
+    with (
+        tempfile.TemporaryDirectory(prefix="lifecycle-forks-") as folder,
+        closing(ForkServer(Path(folder))) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(Worker, "_spawn", server.spawn)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def lab(request, running_labs, forks):
+    from lab import Lab, Site  # Tests that need no servers do not pay for the import.
+
+    with Lab() as running, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Site, "_sweeps_namespaces", False)  # No test uses a namespace's name twice.
         running_labs.append(running)
         yield running
         if folder := request.config.getoption("save_histories"):

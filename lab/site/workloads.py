@@ -1,6 +1,6 @@
 """A site's Kubernetes namespace: pods, their controllers and their budgets, each in one line of a test."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partialmethod
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
@@ -22,6 +22,9 @@ DELETE_PAGE = 200
 class Workloads:
     lab: Servers
     kube: Kube
+    # Kubernetes empties a deleted namespace with requests for every kind of object, which costs more than many
+    # tests do. Turning that off leaves objects such as ConfigMaps behind, so no name may then be used twice.
+    _sweeps_namespaces = True
 
     def _open_workloads(self, cleanup: ExitStack, namespace: str) -> None:
         self.namespace = namespace
@@ -169,6 +172,15 @@ class Workloads:
             except KubeError as error:
                 if error.status != 404:
                     raise
+        if not self._sweeps_namespaces:
+            self._finalize_namespace()
+
+    def _finalize_namespace(self) -> None:
+        self.kube.delete(f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets")
+        self.kube.delete(f"/apis/batch/v1/namespaces/{self.namespace}/jobs")
+        body = {"metadata": {"name": self.namespace}, "spec": {"finalizers": []}}
+        with suppress(KubeError):  # The namespace controller has got there first, or will finish the job.
+            self.kube.request("PUT", f"{self._core}/finalize", body)
 
 
 def _has_started(pod: Json) -> bool:

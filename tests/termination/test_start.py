@@ -23,17 +23,17 @@ NO_CREDENTIALS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "AWS
         (["--temporal-namespace", "absent"], {}, ["no namespace absent", "--temporal-namespace"]),
     ],
 )
-def test_a_mistake_gives_one_line_with_its_cause_and_fix(shared_site, args, env, words):
-    refused = shared_site.cli("serve", *args, env=env)
+def test_a_mistake_gives_one_line_with_its_cause_and_fix(forks, shared_site, args, env, words):
+    refused = forks.cli(shared_site, "serve", *args, env=env)
 
     assert refused.returncode == 2
     (line,) = refused.stderr.splitlines()
     assert all(word in line for word in words), line
 
 
-def test_a_port_in_use_gives_one_line(shared_site):
+def test_a_port_in_use_gives_one_line(forks, shared_site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        refused = shared_site.cli("serve", "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
+        refused = forks.cli(shared_site, "serve", "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
 
     assert refused.returncode == 2
     assert len(refused.stderr.splitlines()) == 1 and "--listen" in refused.stderr
