@@ -10,8 +10,8 @@ from lab.credentials import Credentials
 from lab.kube import Kube
 from lab.processes import LOOPBACK, Process, free_port
 
-# Without node lifecycle, which would want a lease renewed for every node, and without attach/detach, so that
-# a test decides how long a VolumeAttachment lives.
+# The node lifecycle controller is left out, because it would need a lease renewed for every node. The attach/detach
+# controller is left out so that a test decides how long a VolumeAttachment lives.
 CONTROLLERS = (
     "daemonset",
     "deployment",
@@ -24,13 +24,13 @@ CONTROLLERS = (
     "serviceaccount",
     "statefulset",
 )
-# Each adds a taint or a finalizer that only a controller missing from the list above would remove.
+# Each of these admission plugins adds a taint or a finalizer that none of the lab's controllers would remove.
 ADMISSION_OFF = ("TaintNodesByCondition", "StorageObjectInUseProtection")
 CLIENT_QPS = 1000
 AUDIT_LOG_MEGABYTES = (
-    100_000  # Never reached. At 100, the default, the log would be rotated away from its readers.
+    100_000  # This size is never reached. At the default of 100, the log would be rotated while it is read.
 )
-# A scheduler profile under which a pod's preferred node wins whenever it is schedulable.
+# Under this scheduler profile, a pod's preferred node wins whenever it is schedulable.
 PLACING_SCHEDULER = "lab-placing"
 
 
@@ -71,7 +71,7 @@ class ControlPlane:
             f"--initial-cluster=default={peers}",
             "--logger=zap",
             "--log-level=warn",
-            # As variables, because a version that lacks one ignores it, where it would refuse a flag.
+            # These are set as variables, because etcd ignores an unknown variable but refuses an unknown flag.
             ETCD_UNSAFE_NO_FSYNC="true",
             ETCD_UNSUPPORTED_ARCH=platform.machine().replace("aarch64", "arm64"),
         )

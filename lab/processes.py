@@ -37,12 +37,13 @@ def free_port() -> int:
 
 
 def clean_environment() -> dict[str, str]:
-    """The current environment without anything that could lead a child to a real cluster or account."""
+    """Return the current environment without anything that could lead a child to a real cluster or account."""
     return {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(USER_SETTINGS) and not name.lower().endswith("_proxy")
-        # The image holds compiled modules. Without them, each workflow's sandbox would compile its own.
+        # Children cache bytecode, as the image does. Otherwise each workflow's sandbox would compile its modules
+        # again.
         if name != "PYTHONDONTWRITEBYTECODE"
     }
 
@@ -97,7 +98,7 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def wait_until(self, condition: Callable[[], object], what: str, timeout: float = 90) -> None:
-        """Wait for a sign of life. If the process ends or stays silent, fail with its last words."""
+        """Wait for the condition. If the process ends or time runs out, fail with the end of its output."""
         try:
             until(lambda: not self.alive or condition(), what, timeout)
         except TimeoutError:
@@ -106,7 +107,7 @@ class Process:
             raise LabError(f"Waited for {what}, but it exited with {self.exit_code}.\n{self._last_words()}")
 
     def stop(self, timeout: float = 30) -> int:
-        """Send SIGTERM and return the exit code. A process that overstays is killed, and returns -9."""
+        """Send SIGTERM and return the exit code. A process that does not end in time is killed, giving -9."""
         self._child.terminate()
         self.thaw()
         try:

@@ -70,7 +70,7 @@ def _installed() -> Path:
                 asyncio.run(_install(prefix, downloads))
                 shutil.rmtree(downloads, ignore_errors=True)
                 complete.touch()
-    except Exception as error:  # rattler's errors share no narrower base
+    except Exception as error:  # rattler's errors share no narrower base class.
         raise LabError(
             f"Could not install the lab's programs from {CHANNEL} into {cache}: "
             f"{' '.join(str(error).split())}. Check the network and that folder (LIFECYCLE_LAB_CACHE moves "
@@ -80,7 +80,7 @@ def _installed() -> Path:
 
 
 async def _install(prefix: Path, downloads: Path) -> None:
-    import rattler  # A large native library, needed once per machine.
+    import rattler  # This large native library is needed only once on each machine.
     from rattler.install import InstallerReporter
 
     console = Console(stderr=True)

@@ -12,10 +12,10 @@ APP = "web"
 REPLICAS = 4
 MAX_UNAVAILABLE = 1
 NODES = 3
-# Slow enough for a person to follow.
+# Pods start and stop slowly enough for a person to follow.
 START_SECONDS = 3
 STOP_SECONDS = 2
-# The shortest that AWS allows, so that a drain of a few pods already depends on heartbeats.
+# This is the shortest timeout that AWS allows, so even a drain of a few pods depends on heartbeats.
 HEARTBEAT_TIMEOUT = 30
 
 

@@ -30,7 +30,7 @@ class Servers:
     def __init__(self, audit: bool = False, binaries: Path | str | None = None) -> None:
         self._audit = audit
         self._binaries = binaries
-        self.servers: dict[str, Process] = {}  # By program.
+        self.servers: dict[str, Process] = {}  # The keys are the programs' names.
 
     def __enter__(self) -> Self:
         self._programs = Programs(self._binaries)
@@ -61,7 +61,8 @@ class Servers:
         self.kube = Kube(plane.url, plane.token, plane.credentials.certificate, self.run)
         self._stack.callback(self.kube.close)
         self.kubelets = Kubelets(self.kube)
-        self._stack.callback(self.kubelets.wait_closed)  # Their watch ends when the API server does.
+        # The kubelets' watch ends only when the API server does, so this wait comes after the server is killed.
+        self._stack.callback(self.kubelets.wait_closed)
 
         plane.launch()
         self.temporal_server.launch()
@@ -77,7 +78,7 @@ class Servers:
         self.cloud.on_stop.append(self.kubelets.instance_stopped)
 
     def env(self, access_key: str = "lab") -> dict[str, str]:
-        """The variables that point kubectl, Helm, temporal and the AWS CLI here, as an administrator."""
+        """Return the variables that point kubectl, Helm, temporal and the AWS CLI here, as an administrator."""
         return {
             **self.cloud.env(access_key),
             "KUBECONFIG": str(self.control_plane.kubeconfig),
@@ -103,20 +104,20 @@ class Servers:
         )
 
     def audit_events(self, mentioning: str = "") -> list[dict[str, Any]]:
-        """The API server's record of every request but those of the lab and the control plane."""
+        """Return the API server's record of every request but those of the lab and the control plane."""
         if self.control_plane.audit_log is None:
             raise LabError("This lab keeps no audit log. Start it with Lab(audit=True).")
         with self.control_plane.audit_log.open() as lines:
             return [json.loads(line) for line in lines if line.endswith("\n") and mentioning in line]
 
     def _away_from_home(self) -> dict[str, str]:
-        """These programs look for settings, and leave caches, under the home folder."""
+        """Return an environment whose home is the lab's folder, since programs keep settings and caches there."""
         inherited = {k: v for k, v in clean_environment().items() if not k.startswith("XDG_")}
         return {**inherited, "HOME": str(self.folder)}
 
     def _start_server(self, program: str, *args: str, **env: str) -> Process:
         log = self.folder / f"{program}.log"
         process = Process([self.program(program), *args], log, {**self._away_from_home(), **env})
-        self._stack.callback(process.kill)  # None of them has anything to save.
+        self._stack.callback(process.kill)  # Killing is safe, because no server has anything to save.
         self.servers[program] = process
         return process

@@ -1,4 +1,4 @@
-"""The files of `deploy/` that bind the lab's workers as they bind real ones. A wheel carries them too."""
+"""Reads the permissions in `deploy/`, which limit the lab's workers as they limit real ones."""
 
 import json
 from pathlib import Path
@@ -17,6 +17,6 @@ def iam_policy() -> Json:
 
 
 def rbac_rules() -> dict[str, Items]:
-    """The chart's rules, under `cluster`, `surge` and `defaultNamespace`."""
+    """Return the chart's RBAC rules, under the keys `cluster`, `surge` and `defaultNamespace`."""
     rules: dict[str, Items] = yaml.safe_load((CHART / "rules.yaml").read_text())
     return rules

@@ -1,4 +1,4 @@
-"""How a command gets its lab. It is imported late, because the `lab` extra may not be installed."""
+"""Starts the lab for a command. The lab is imported late, because the `lab` extra may not be installed."""
 
 import signal
 from collections.abc import Iterator
@@ -35,7 +35,8 @@ def running_lab(console: Console, binaries: Path | None, audit: bool = False) ->
             "The lab needs the `lab` extra. Install it from a checkout with: pip install '.[lab]'"
         )
     for ending in ENDINGS:
-        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+        # A signal that is ignored, as under nohup, stays ignored.
+        if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, _interrupt)
     console.print("Starting Temporal and Kubernetes (real), and kubelets and AWS (simulated)...")
     from lab.lab import Lab

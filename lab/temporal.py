@@ -51,14 +51,14 @@ class TemporalServer:
         self._process.kill()
 
     def restart(self) -> None:
-        """An empty server at the same address."""
+        """Start an empty server at the same address."""
         self.stop()
-        self._process.log.unlink()  # It holds the old banner.
+        self._process.log.unlink()  # The old log holds the banner that `finish` waits for.
         self.launch()
         self.finish()
 
     def client(self, namespace: str) -> Client:
-        """A client for the namespace, which is registered first unless it is `default`."""
+        """Return a client for the namespace, which is registered first unless it is `default`."""
         client = Client(self._client.service_client, namespace=namespace)
         if namespace != "default":
             request = RegisterNamespaceRequest(
@@ -68,7 +68,7 @@ class TemporalServer:
             try:
                 self._loop.run(client.workflow_service.register_namespace(request, retry=True))
             except RPCError as error:
-                if error.status != RPCStatusCode.ALREADY_EXISTS:  # Sites may share one.
+                if error.status != RPCStatusCode.ALREADY_EXISTS:  # Several sites may share a namespace.
                     raise
         until(lambda: self._loop.run(_usable(client)), f"the Temporal namespace {namespace}")
         return client

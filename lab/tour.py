@@ -1,4 +1,4 @@
-"""Hands a running lab over to a person: what to export, what to try, and a wait for Ctrl-C."""
+"""Tells a person what to export and what to try in a running lab, and then waits for Ctrl-C."""
 
 import os
 import shlex
@@ -41,7 +41,7 @@ def _exports(sample: Sample) -> list[str]:
         "LIFECYCLE_MANAGER_LISTEN": "127.0.0.1:8080",
     }
     del values["PATH"]
-    # Left set, any of these could send a command that is meant for the lab somewhere real.
+    # If any of these stayed set, a command that is meant for the lab could reach a real service.
     stale = {"AWS_PROFILE", "AWS_SESSION_TOKEN", "TEMPORAL_API_KEY", "TEMPORAL_PROFILE"}
     stale |= {name for name in os.environ if name.startswith(USER_SETTINGS) and name.isidentifier()}
     return [

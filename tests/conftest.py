@@ -29,7 +29,7 @@ os.environ.update(
     TEMPORAL_CONFIG_FILE=os.devnull,
     NO_PROXY=exempt,
     no_proxy=exempt,
-    # Several labs share the cores. Their Go servers then waste much less on idle threads and on collecting.
+    # Several labs share the cores. These two settings cut what their Go servers spend on idle threads and garbage.
     GOMAXPROCS="1",
     GOGC="250",
 )
@@ -140,7 +140,7 @@ def shared_site(lab, request):
         if (marker := item.get_closest_marker("policy"))
     }
     with lab.site() as site:
-        # With a sweep, it would take on the instances of other tests, which are Nodes of the same cluster.
+        # With a sweep, this worker would take on the instances of other tests, which are Nodes of the same cluster.
         site.worker(
             "--balancer-api-rate", "8", "--sweep-interval", "0", config={"groups": list(rules.values())}
         )
@@ -149,7 +149,7 @@ def shared_site(lab, request):
 
 @pytest.fixture
 def served(shared_site, request):
-    """A site whose worker is already running. The test fails if that logs an error."""
+    """A site whose worker is already running. The test fails if the worker logs an error."""
     request.node.stash[SITES] = [shared_site]
     (worker,) = shared_site.started_workers
     earlier = len(worker.errors())
@@ -160,7 +160,7 @@ def served(shared_site, request):
 
 @pytest.fixture
 def broadcast(served):
-    """As `served`, and EventBridge sends its queue every event of the account."""
+    """This is `served`, with EventBridge sending its queue every event of the account."""
     served.cloud.route_events(served.queue)
     yield served
     served.cloud.unroute_events(served.queue)
@@ -168,7 +168,7 @@ def broadcast(served):
 
 @pytest.fixture
 def balancer(lab):
-    """Every worker searches the whole account, so each test removes its own."""
+    """Makes load balancers, and removes them after the test, because every worker searches the whole account."""
     made = []
 
     def make(members, kind="create_target_group", ports=(80,), **options):

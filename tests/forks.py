@@ -54,7 +54,9 @@ class ForkServer:
             code = child.wait(timeout)
         finally:
             child.kill()
-        return subprocess.CompletedProcess(args, code, (folder / "out").read_text(), (folder / "err").read_text())
+        return subprocess.CompletedProcess(
+            args, code, (folder / "out").read_text(), (folder / "err").read_text()
+        )
 
     def _fork(self, args, env, out, err):
         self._server.wait_until(lambda: "listening" in self._server.output(), "the fork server")
@@ -174,7 +176,9 @@ def _become(request):
 
 
 if __name__ == "__main__":
-    os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, AWS_EC2_METADATA_DISABLED="true")
+    os.environ.update(
+        AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull, AWS_EC2_METADATA_DISABLED="true"
+    )
     _import_the_product()
     _become(_serve(sys.argv[1]))
     from worker.cli import main

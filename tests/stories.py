@@ -71,7 +71,7 @@ def signal_with_cli(site, instance, name, payload=None):
 
 
 def until_idle(site, target):
-    """The run has stopped the activity that it was waiting in."""
+    """Wait until the run has stopped its drain activity."""
     until(lambda: not pending(site, target, "drain"), "the drain to stop")
 
 
@@ -130,7 +130,7 @@ def activities_in(site, target):
 
 
 def metric(workers, name, **labels):
-    """The sum over these replicas."""
+    """Return a metric's sum over these replicas."""
     return sum(
         sample.value
         for worker in workers

@@ -1,4 +1,4 @@
-"""The cloud's two threads of its own: one for what happens later, one for telling the lab about it."""
+"""The simulated cloud's two threads: one runs timers, and the other runs the lab's callbacks."""
 
 import heapq
 import itertools

@@ -1,4 +1,4 @@
-"""Target groups and Classic balancers as one kind of thing: targets that drain, behind a rate limit."""
+"""One model for target groups and Classic balancers, with targets that drain and a rate limit on calls."""
 
 import secrets
 import time
@@ -31,13 +31,13 @@ class Balancer:
         self.targets[target_id, port] = Target(health)
 
     def deregister(self, target_id: str, port: int) -> None:
-        """An unknown pair is no error, and a second call does not restart the delay."""
+        """Start draining a target. An unknown one is no error, and a second call does not restart the delay."""
         target = self.targets.get((target_id, port))
         if target and target.drained_at is None:
             target.drained_at = time.time() + self.delay
 
     def listed(self) -> list[tuple[str, int]]:
-        """The targets that are registered or still draining."""
+        """Return the targets that are registered or still draining."""
         now = time.time()
         return [key for key, target in self.targets.items() if (target.drained_at or now) >= now]
 
@@ -58,9 +58,9 @@ class Balancers:
         self._machines = machines
         self._arn_prefix = arn_prefix
         self.target_groups: dict[str, Balancer] = {}
-        """By ARN."""
+        """The keys are ARNs."""
         self.classics: dict[str, Balancer] = {}
-        """By name."""
+        """The keys are the balancers' names."""
 
     def create_target_group(self, name: str, delay: float, tags: dict[str, str], target_type: str) -> str:
         arn = f"{self._arn_prefix}targetgroup/{name}/{secrets.token_hex(8)}"

@@ -1,7 +1,7 @@
-"""One simulated account: its parts put together, and the controls that tests and the demo use.
+"""One simulated AWS account, and the controls that tests and the demo use.
 
-The controls act on the state directly. They are not journalled, throttled or faulted, and they accept
-timeouts below AWS's minimum so that a test can scale time down.
+The controls act on the state directly. They are not recorded in `calls`, throttled or failed by faults, and they
+accept timeouts below AWS's minimum so that a test can scale time down.
 """
 
 import itertools
@@ -112,11 +112,14 @@ class Cloud:
         return self._server.endpoint
 
     def env(self, access_key: str = "lab") -> dict[str, str]:
-        """For a process. Give it no other `AWS_*` variable: a profile or a service's endpoint would win."""
+        """Return the variables that point a process at this cloud.
+
+        Give the process no other `AWS_*` variable, because a profile or a service's own endpoint would win.
+        """
         return sdk.environment(self.endpoint, access_key, self.region)
 
     def client(self, service: str, access_key: str = "lab") -> Any:
-        """A boto3 client that does not retry, so that each call is one line of the journal."""
+        """Return a boto3 client that does not retry, so that each call is one entry in `calls`."""
         return sdk.client(service, self.endpoint, access_key, self.region)
 
     def grant(self, access_key: str, policy: Params) -> None:
@@ -149,7 +152,7 @@ class Cloud:
             self._messaging.send(queue.name, body)
 
     def queue_depth(self, queue: Queue) -> int:
-        """Visible and in flight."""
+        """Count the queue's messages, both visible and in flight."""
         with self._lock:
             return len(self._messaging.queue(queue.name)._messages)
 
@@ -179,7 +182,7 @@ class Cloud:
             return group
 
     def delete_group(self, name: str) -> None:
-        """End its instances with no hook and no event. `on_stop` is still told."""
+        """Delete a group and end its instances with no hook or event. The `on_stop` callbacks still run."""
         with self._lock:
             if name in self._fleet.groups:
                 self._fleet.delete(self._fleet.groups[name], quiet=True)
@@ -203,7 +206,7 @@ class Cloud:
         return self._machines.get(instance_id)
 
     def settle(self, timeout: float = 60) -> None:
-        """Wait until `on_start` and `on_stop` have heard of everything so far."""
+        """Wait until the `on_start` and `on_stop` callbacks have run for everything so far."""
         self._callbacks.settle(timeout)
 
     def put_hook(
@@ -217,7 +220,11 @@ class Cloud:
         default_result: str = "ABANDON",
         metadata: str | None = None,
     ) -> None:
-        """`target` is the ARN of a queue or a topic, which gets a test message. EventBridge needs none."""
+        """Put a lifecycle hook on a group.
+
+        `target` is the ARN of a queue or a topic, which gets a test message. A hook that is delivered by
+        EventBridge needs no target.
+        """
         ceiling = global_timeout_for(heartbeat_timeout) if global_timeout is None else global_timeout
         role = self._messaging.arn("iam", "role/lab-notifications") if target else None
         hook = Hook(
@@ -259,7 +266,7 @@ class Cloud:
             self._balancers.get(arn_or_name).register(instance_id, port, state)
 
     def targets(self, arn_or_name: str) -> dict[tuple[str, int], str]:
-        """Every pair ever registered, in target group words for either kind: healthy, draining, unused."""
+        """Return the state of every instance and port ever registered: healthy, draining or unused."""
         with self._lock:
             balancer = self._balancers.get(arn_or_name)
             return {pair: balancer.state(*pair) for pair in balancer.targets}

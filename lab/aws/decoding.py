@@ -22,15 +22,15 @@ CLASSIC_ELB_VERSION = "2012-06-01"
 class Operation:
     access_key: str
     service: str
-    """The IAM prefix."""
+    """This is the service's prefix in IAM actions."""
     api: str
-    """boto3's name, which tells `elb` from `elbv2`."""
+    """This is boto3's name for the service, which tells `elb` from `elbv2`."""
     action: str
     params: Params
 
 
 def signer(request: Request) -> tuple[str, str]:
-    """The access key and the service. Signatures are not checked."""
+    """Return the access key and the service that a request was signed for. The signature is not checked."""
     match = CREDENTIAL.search(request.headers.get("authorization", ""))
     if match is None:
         raise AwsError("MissingAuthenticationToken", "Request is missing Authentication Token", 403)

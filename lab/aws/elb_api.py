@@ -1,4 +1,4 @@
-"""The calls about Classic balancers, where only its description tells that an instance is draining."""
+"""The calls about Classic balancers. Only an instance's description shows that it is draining."""
 
 import math
 from operator import attrgetter
@@ -85,7 +85,10 @@ def _instance_ids(balancer: Balancer, params: Params) -> list[str]:
 
 
 def _registered(balancer: Balancer) -> list[Params]:
-    """AWS does not say whether this list has draining instances. Leaving them out is harder on a client."""
+    """List the registered instances, without those that are draining.
+
+    AWS does not say whether it lists draining instances, and leaving them out is the harder case for a client.
+    """
     ids = (instance_id for (instance_id, _), target in balancer.targets.items() if target.drained_at is None)
     return [{"InstanceId": instance_id} for instance_id in dict.fromkeys(ids)]
 

@@ -19,7 +19,7 @@ SQS_LEGACY_CODES = {"QueueDoesNotExist": "AWS.SimpleQueueService.NonExistentQueu
 
 
 def encode(operation: Operation, result: Params) -> Reply:
-    """`result` is what boto3 will return, with times as seconds since the epoch. None is left out."""
+    """Encode a reply. `result` is what boto3 will return, with times in epoch seconds. None is left out."""
     if operation.service in JSON_SERVICES:
         return Reply(200, json.dumps(result).encode(), JSON)
     shape = service_model(operation.api).operation_model(operation.action).output_shape

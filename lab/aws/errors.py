@@ -2,7 +2,7 @@
 
 
 class AwsError(Exception):
-    """An error reply over HTTP, and an ordinary exception for callers in Python."""
+    """Callers over HTTP get this as an error reply, and callers in Python get it as an exception."""
 
     def __init__(self, code: str, message: str, status: int = 400) -> None:
         super().__init__(f"{code}: {message}")

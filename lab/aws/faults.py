@@ -47,7 +47,7 @@ class Faults:
         times: int | None = None,
         seed: int = 0,
     ) -> Iterator[Fault]:
-        """Spoil a share (`rate`) of the key's calls, at most `times` of them, while the block runs.
+        """Fail a share (`rate`) of the key's calls, at most `times` of them, while the block runs.
 
         "down" answers 503 and "throttle" the service's throttling error. With "lose_reply" the call takes
         effect and the connection drops. With "hang" it has no effect, and the connection stays silent until

@@ -12,7 +12,7 @@ from lab.aws.machines import SHUTDOWN_SECONDS, Machines
 from lab.aws.messaging import Messaging
 from lab.aws.model import LAUNCHING, TERMINATING, Activity, Group, Instance, timestamp
 
-# How long a group takes to notice that EC2 ended one of its instances. Really a minute or two.
+# A group takes this long to notice that EC2 ended one of its instances. In AWS it takes a minute or two.
 HEALTH_CHECK_SECONDS = 0.2
 
 GROUP, POOL, EC2 = "AutoScalingGroup", "WarmPool", "EC2"

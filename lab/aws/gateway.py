@@ -1,4 +1,4 @@
-"""What every request passes: the journal, faults and permissions, then our own handlers or moto."""
+"""Records each request, applies faults and permissions, and passes it to our own handlers or to moto."""
 
 import logging
 import re
@@ -22,7 +22,7 @@ from lab.aws.server import Reply, Request
 
 log = logging.getLogger(__name__)
 
-# These can take long, so they enter the journal when they arrive. The others enter it with their effect.
+# These actions can take long, so they are recorded when they arrive. Others are recorded when they take effect.
 SLOW_ACTIONS = ("ReceiveMessage", "Invoke")
 MOTO_ERROR_CODE = re.compile(rb'<Code>([^<]+)|"__type": ?"(?:[^"#]*#)?([^"]+)')
 
@@ -32,20 +32,20 @@ class Call:
     time: float
     access_key: str
     service: str
-    """The IAM prefix."""
+    """This is the service's prefix in IAM actions."""
     action: str
     params: Params
     error: str | None = None
-    """The error's code, or "hang". A call whose reply was lost has none if it took effect."""
+    """This is the error's code, or "hang". It is None for a call that took effect but lost its reply."""
     fault: str | None = None
-    """The kind of fault that struck it."""
+    """This is the kind of fault that was injected into the call, if any."""
 
 
 @dataclass
 class Gateway:
     lock: threading.RLock
     apis: Mapping[str, Sequence[object]]
-    """By boto3's service name, objects with a method for each action: `describe_tags(params)`."""
+    """`apis` maps boto3's service names to objects with a method for each action, like `describe_tags(params)`."""
     messaging: Messaging
     functions: Functions
     faults: Faults

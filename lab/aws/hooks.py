@@ -24,7 +24,7 @@ def global_timeout_for(heartbeat_timeout: float) -> float:
 
 @dataclass(frozen=True)
 class Move:
-    """What an instance is doing, in the words of a hook's message."""
+    """An instance's launch or termination, in the fields of a hook's message."""
 
     transition: str
     origin: str
@@ -59,7 +59,10 @@ class Hooks:
     def wait(
         self, group: Group, instance: Instance, move: Move, copies: int, then: Callable[[str], None]
     ) -> bool:
-        """Open an action for each hook, and call `then` with their joint result. False if there is none."""
+        """Open an action for each hook, and later call `then` with their joint result.
+
+        Return False if the group has no hook for this transition.
+        """
         hooks = [hook for hook in group.hooks.values() if hook.transition == move.transition]
         if hooks:
             self._waits[instance.id] = _Wait(

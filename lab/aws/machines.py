@@ -1,4 +1,4 @@
-"""EC2's view of an instance: running or not. Every change is an event; the lab hears of starts and stops."""
+"""EC2's view of whether an instance runs. Each change sends an event, and starts and stops run callbacks."""
 
 import secrets
 import time
@@ -10,7 +10,7 @@ from lab.aws.errors import AwsError
 from lab.aws.messaging import Messaging
 from lab.aws.model import ZONE_LETTERS, Group, Instance
 
-# Long enough for the state between to be seen, short enough that no test waits for it.
+# This is long enough for the shutting-down state to be seen, and too short to slow a test.
 SHUTDOWN_SECONDS = 0.1
 
 Listener = Callable[[Instance], None]

@@ -44,7 +44,7 @@ class Messaging:
         self.region = region
         self.partition = get_partition(region)
         self.changed = threading.Condition(lock)
-        """Notified whenever a queue may have gained a visible message."""
+        """This condition is notified whenever a queue may have gained a visible message."""
         self.sqs = sqs_backends[account][region]
         self._sns = sns_backends[account][region]
         self._events = events_backends[account][region]
@@ -96,13 +96,13 @@ class Messaging:
         self._events.event_buses["default"].rules.pop(f"lab-{queue.name}", None)
 
     def accepts(self, target: str) -> bool:
-        """Whether the ARN is that of a standard queue or topic of this account."""
+        """Return whether the ARN is that of a standard queue or a topic of this account."""
         queue = self.sqs.queues.get(target.rpartition(":")[2])
         exists = target in self._sns.topics or (queue is not None and queue.queue_arn == target)
         return exists and not target.endswith(".fifo")
 
     def send(self, queue_name: str, body: str) -> None:
-        """moto's own send counts the queue three times for each message, which makes a burst quadratic."""
+        """Add a message directly, because moto's send counts the whole queue each time, which slows a burst."""
         queue = self.queue(queue_name)
         if len(body.encode()) > queue.maximum_message_size:
             raise AwsError("InvalidParameterValue", f"A message may have {queue.maximum_message_size} bytes.")
@@ -112,7 +112,7 @@ class Messaging:
         self.changed.notify_all()
 
     def deliver(self, target: str, body: str) -> None:
-        """Like AWS, tells nobody when the target has gone."""
+        """Deliver a message to a queue or a topic. As in AWS, a target that has gone is no error."""
         if not self.accepts(target):
             return
         if target in self._sns.topics:
@@ -121,7 +121,7 @@ class Messaging:
             self.send(target.rpartition(":")[2], body)
 
     def _publish(self, topic: str, body: str) -> None:
-        """Reaches queues only, unsigned and unfiltered. moto would make a certificate for each message."""
+        """Publish to the topic's queues, unsigned and unfiltered. moto would make a certificate for each message."""
         envelope = {
             "Type": "Notification",
             "MessageId": str(uuid.uuid4()),
@@ -143,7 +143,7 @@ class Messaging:
         moment: float | None = None,
         copies: int = 1,
     ) -> None:
-        """Put an event on the default bus. moto's own way leaves out `account` and cannot reach a topic."""
+        """Put an event on the default bus. moto's version leaves out `account` and cannot reach a topic."""
         event: Any = {
             "version": "0",
             "id": str(uuid.uuid4()),
@@ -168,7 +168,7 @@ class Messaging:
         return None
 
     def _add_notification_policy(self) -> None:
-        """moto loads all of AWS's managed policies, which takes seconds, or none."""
+        """Add the one managed policy that hooks need. moto can only load them all, which takes seconds."""
         actions = ["sqs:SendMessage", "sqs:GetQueueUrl", "sns:Publish"]
         statement = {"Effect": "Allow", "Action": actions, "Resource": "*"}
         policy = AWSManagedPolicy(  # type: ignore[abstract]  # as moto does itself

@@ -1,4 +1,4 @@
-"""The records of Auto Scaling and EC2. Callers get the live objects, so a field shows the present."""
+"""The records of Auto Scaling and EC2. Callers get the live objects, so their fields are always current."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -85,7 +85,7 @@ class Instance:
     launched: float
     tags: dict[str, str]
     join: bool
-    """Whether it should register as a Node when it starts."""
+    """If this is true, the instance registers as a Node when it starts."""
     state: str = "pending"
     lifecycle_state: str = "Pending"
     actions: list[Action] = field(default_factory=list, repr=False)
@@ -124,17 +124,17 @@ class Group:
     unpropagated_tags: set[str] = field(default_factory=set)
     retain_on_abandon: bool = False
     join: bool = True
-    """Whether the instances that the group launches by itself register as Nodes."""
+    """If this is true, the instances that the group launches by itself register as Nodes."""
     has_pool: bool = False
     hooks: dict[str, Hook] = field(default_factory=dict)
     members: dict[str, Instance] = field(default_factory=dict, repr=False)
 
     @property
     def instances(self) -> list[Instance]:
-        """Those in service."""
+        """Return the group's instances that are in service."""
         return [member for member in list(self.members.values()) if member.lifecycle_state == "InService"]
 
     @property
     def capacity(self) -> list[Instance]:
-        """Those that count towards the desired capacity."""
+        """Return the group's instances that count towards its desired capacity."""
         return [member for member in self.members.values() if not (member.in_pool or member.is_leaving)]

@@ -22,7 +22,7 @@ RETIREMENT = "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED"
 
 @dataclass
 class Notices:
-    """An id that the account does not know gets its event and nothing more, like another cluster's."""
+    """Sends the warnings. For an instance that the account does not know, only the event is sent."""
 
     lock: threading.RLock
     messaging: Messaging

@@ -10,7 +10,7 @@ from lab.aws.decoding import Operation
 from lab.aws.errors import denied
 from lab.aws.model import Params
 
-# Calls that IAM knows by another name.
+# IAM knows these calls by another name.
 ALIASES = {
     "lambda:Invoke": "lambda:InvokeFunction",
     "sns:PublishBatch": "sns:Publish",

@@ -1,4 +1,4 @@
-"""botocore, cut off from the user's profile: clients for the lab, and API models for the server."""
+"""Makes botocore clients and API models for the lab, without reading the user's AWS profile."""
 
 import functools
 import os

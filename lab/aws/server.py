@@ -16,7 +16,7 @@ class Request:
     method: str
     path: str
     headers: dict[str, str]
-    """Names are in lower case."""
+    """The headers' names are in lower case."""
     body: bytes
 
 
@@ -28,7 +28,7 @@ class Reply:
 
 
 Application = Callable[[Request], Reply | None]
-"""Returns None to close the connection without a reply."""
+"""An application returns None to close the connection without a reply."""
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -52,7 +52,7 @@ class Server(socketserver.ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        # The lab kills clients in mid-call all the time.
+        # A broken connection is no error, because the lab often kills clients in the middle of a call.
         if not isinstance(sys.exception(), OSError):
             super().handle_error(request, client_address)
 
@@ -86,10 +86,10 @@ class _Connection(BaseHTTPRequestHandler):
             f"Content-Length: {len(reply.body)}",
             *(f"{name}: {value}" for name, value in reply.headers.items()),
         ]
-        # One write, so that a reply is one packet.
+        # The reply is written in one call, so that it travels as one packet.
         self.wfile.write("\r\n".join([*lines, "", ""]).encode("latin-1") + reply.body)
 
     do_GET = do_PUT = do_DELETE = do_POST
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The journal of calls takes the place of a request log."""
+        """Log nothing, because the gateway already records every call."""

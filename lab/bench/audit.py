@@ -1,4 +1,4 @@
-"""A side's Kubernetes requests, from the API server's audit log. Both sides are counted by this code."""
+"""Reads the Kubernetes requests of the product or the baseline from the API server's audit log."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -13,13 +13,13 @@ from lab.kube import Json
 @dataclass(frozen=True)
 class Request:
     time: float
-    kind: str  # Such as "create pods/eviction", or "get /api" for what is no resource.
+    kind: str  # An example is "create pods/eviction", or "get /api" for a path that is no resource.
     name: str
     query: dict[str, list[str]]
 
     @property
     def reads_every_node(self) -> bool:
-        """A watch with no version to start from is sent every object first, and so is a list too."""
+        """A watch with no resource version is first sent every object, so it counts as a list too."""
         if self.name or "continue" in self.query or self.query.get("limit") == ["1"]:
             return False
         replays = self.query.get("resourceVersion", ["0"]) == ["0"] or "sendInitialEvents" in self.query
@@ -27,13 +27,13 @@ class Request:
 
 
 def requests_since(events: Iterable[Json], began: float) -> list[Request]:
-    """A watch is logged when it opens and when it closes, and counts once."""
+    """Return the requests since that time. A watch is logged when it opens and closes, but counts once."""
     requests = {event["auditID"]: _request(event) for event in events}
     return sorted((each for each in requests.values() if each.time >= began), key=lambda each: each.time)
 
 
 def evictions(requests: Iterable[Request]) -> dict[str, list[float]]:
-    """When each pod was asked to leave."""
+    """Return the times at which each pod's eviction was requested."""
     times = defaultdict(list)
     for request in requests:
         if request.kind == "create pods/eviction":

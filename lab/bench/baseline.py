@@ -16,7 +16,7 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-BATCH = 10  # The most that SQS hands out at once.
+BATCH = 10  # SQS returns at most this many messages at once.
 DRAIN_SECONDS = 900
 
 

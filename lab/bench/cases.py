@@ -1,4 +1,4 @@
-"""What is tried, and the goal for each figure."""
+"""The benchmark's cases, and the goal for each figure that they measure."""
 
 import math
 import time
@@ -19,9 +19,10 @@ STOP_SECONDS = 2
 START_SECONDS = 1
 PODS_PER_NODE = 5
 BURST_NODES = 200
-IMAGES = 50  # As many as a kubelet reports by default.
+IMAGES = 50  # A kubelet reports this many images by default.
 RETRY_SECONDS = 5
-SETTLE_SECONDS = 5  # For a run to note that it is blocked, which is a change and no growth.
+# A run gets this long to record that it is blocked, so that this does not count as growth of its history.
+SETTLE_SECONDS = 5
 
 Values = dict[str, float]
 
@@ -64,7 +65,7 @@ def burst(runner: Runner) -> list[Row]:
     figures = [
         samples.figure("finished", "s", Goal(1.25, relative=True), floor=waves * STOP_SECONDS),
         samples.figure("cordoned", "s", Goal(0.5, relative=True), floor=0),
-        # A cordon, a list of the pods, and an eviction for each.
+        # The fewest possible requests are a cordon, a list of the pods, and an eviction for each pod.
         samples.figure("requests per node", "", Goal(20), floor=2 + PODS_PER_NODE),
     ]
     return [Row("burst", f"{nodes} nodes at once, {PODS_PER_NODE} pods each", [each]) for each in figures]
@@ -152,7 +153,7 @@ def _burst(nodes: int, trial: Trial) -> Values:
 
 
 def _blocked(seconds: float, trial: Trial) -> Values:
-    # A short trial gets a short hook, so that it too has heartbeats, and would lose the instance without them.
+    # A short trial gets a short hook timeout, so that it too depends on heartbeats to keep its instance.
     site, group = trial.site, trial.stage.group(2, hook_timeout=min(HOOK_TIMEOUT, seconds / 2))
     doomed = group.instances[0]
     site.deployment("web", 1, group, on=doomed)

@@ -1,4 +1,4 @@
-"""Whether the work was really done. A figure from a trial that fails these is worth nothing."""
+"""Checks that a trial really did its work. The figures of a trial that fails these checks mean nothing."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ class Termination:
     node: str
     action: Action
     cordoned: float | None
-    pods: list[PodRecord]  # Every pod that was ever on the node.
+    pods: list[PodRecord]  # These are all the pods that were ever on the node.
 
 
 def faults(termination: Termination) -> Iterator[str]:
@@ -32,7 +32,7 @@ def faults(termination: Termination) -> Iterator[str]:
 
 
 def fewest_ready(pods: Sequence[PodRecord], since: float) -> int:
-    """The number of ready pods falls only when one is told to leave, so those are the moments to count."""
+    """Return the fewest pods that were ready at once. The number falls only when a pod is told to leave."""
     moments = [since, *(pod.deleted for pod in pods if pod.deleted and pod.deleted >= since)]
     return min(
         sum((pod.ready or math.inf) <= moment < (pod.deleted or math.inf) for pod in pods)

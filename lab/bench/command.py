@@ -1,4 +1,4 @@
-"""`lifecycle-lab bench`. It imports the lab late, because the `lab` extra may not be installed."""
+"""The `lifecycle-lab bench` command. It imports the lab late, because the `lab` extra may be missing."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from lab.startup import binaries_option, running_lab
 
 CASE_NAMES = ("node", "budget", "burst", "flood", "cluster", "idle", "blocked")
 LONGEST_BLOCK = 840  # After 900 s the default patience ends, and the pod is rightly forced.
-FILE_WIDTH = 170  # Rich would squeeze the tables into 80 columns.
+FILE_WIDTH = 170  # In a file, Rich would otherwise squeeze the tables into 80 columns.
 
 
 @click.command(context_settings={"show_default": True})

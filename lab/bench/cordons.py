@@ -1,4 +1,4 @@
-"""When each Node became unschedulable. The audit log shows that a Node was patched, but not with what."""
+"""Records when each Node became unschedulable. The audit log shows that a Node was patched, but not how."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ NODES = "/api/v1/nodes"
 
 
 class Cordons:
-    """Watches until all the named Nodes are cordoned. One that it misses fails the trial's checks."""
+    """Watches until all the named Nodes are cordoned. A cordon that it misses fails the trial's checks."""
 
     def __init__(self, kube: Kube, names: set[str]) -> None:
         self.times: dict[str, float] = {}

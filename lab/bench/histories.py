@@ -19,12 +19,12 @@ METRICS_LAG = 1.1  # The server publishes its counters once a second.
 FETCHES_AT_ONCE = 8
 COUNTED = {
     "activities": EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED,
-    "markers": EventType.EVENT_TYPE_MARKER_RECORDED,  # Local activities and patches.
+    "markers": EventType.EVENT_TYPE_MARKER_RECORDED,  # Markers record local activities and patches.
     "workflow_tasks": EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
     "signals": EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED,
     "timers": EventType.EVENT_TYPE_TIMER_STARTED,
 }
-# Every other event causes these, so they are no growth of their own.
+# These events only follow from other events, so they do not count as growth of a history.
 CONSEQUENCES = (
     EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
     EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED,
@@ -37,7 +37,7 @@ def finished(site: Site) -> int:
 
 
 def fetch(site: Site) -> list[WorkflowHistory]:
-    """Those of the terminations, and of every run of the slot workflow."""
+    """Fetch the histories of the terminations, and of every run of the slot workflow."""
     return site.run(_fetch(site.client))
 
 
@@ -56,7 +56,7 @@ def activities(events: Iterable[HistoryEvent]) -> Counter[str]:
 
 
 def beyond_heartbeats(history: WorkflowHistory, began: float, ended: float) -> list[str]:
-    """The events of that time that are not a hook's heartbeat or the timer before one."""
+    """Find the events of that period that belong neither to a hook's heartbeat nor to the timer before one."""
     strays = []
     for event in events_between(history, began, ended):
         cause = _cause(history, event)
@@ -67,7 +67,7 @@ def beyond_heartbeats(history: WorkflowHistory, began: float, ended: float) -> l
 
 
 def actions(site: Site) -> Counter[str]:
-    """The server's own count by kind. It includes what histories leave out, such as activity heartbeats."""
+    """Read the server's count of actions by kind. Unlike a history, it includes activity heartbeats."""
     time.sleep(METRICS_LAG)
     with urllib3.PoolManager(retries=False, timeout=30) as pool:
         page = pool.request("GET", site.lab.temporal_server.metrics_url).data.decode()
@@ -85,7 +85,7 @@ def _activity_name(event: HistoryEvent) -> str:
 
 
 def _cause(history: WorkflowHistory, event: HistoryEvent) -> HistoryEvent:
-    """The event that scheduled its activity or started its timer, or else itself."""
+    """Find the event that scheduled this event's activity or started its timer, or else the event itself."""
     number = (
         event.activity_task_started_event_attributes.scheduled_event_id
         or event.activity_task_completed_event_attributes.scheduled_event_id

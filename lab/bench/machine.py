@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-Pids = Mapping[str, Sequence[int]]  # By the part that they play.
+Pids = Mapping[str, Sequence[int]]  # The keys name the processes' roles.
 
 QUIET_CORES = 0.2
 QUIET_WINDOW = 0.5
@@ -24,7 +24,7 @@ def hardware() -> dict[str, str | int]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Those of the children that it has waited for count too, such as a script's kubectl."""
+    """A process's CPU time includes that of the children it has waited for, such as a script's kubectl."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
@@ -34,7 +34,7 @@ def peak_mebibytes(pid: int) -> float:
 
 
 class Meter:
-    """The CPU time used since it was made."""
+    """Measures the CPU time that has been used since the meter was made."""
 
     def __init__(self, pids: Pids) -> None:
         self._pids = pids
@@ -52,12 +52,12 @@ class Meter:
         return {part: sum(map(self.of, pids)) for part, pids in self._pids.items()}
 
     def others(self) -> float:
-        """That of the rest of the machine, which shows whether it was quiet."""
+        """Return the CPU time used by the rest of the machine, which shows whether the machine was quiet."""
         return max(0.0, _machine_seconds() - self._machine_before - sum(self.by_part().values()))
 
 
 def wait_for_quiet(pids: Pids) -> bool:
-    """Wait until these processes have got over whatever came before. False if they never do."""
+    """Wait until these processes are nearly idle, and return False if they never are."""
     deadline = time.monotonic() + LONGEST_WAIT_FOR_QUIET
     while time.monotonic() < deadline:
         meter = Meter(pids)

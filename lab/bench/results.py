@@ -9,8 +9,8 @@ from lab.kube import Json
 @dataclass(frozen=True)
 class Goal:
     limit: float
-    relative: bool = False  # The limit is on the ratio to the baseline.
-    strict: bool = False  # "Under", and not "at most".
+    relative: bool = False  # If this is true, the limit is on the ratio to the baseline.
+    strict: bool = False  # If this is true, a figure that equals the limit misses the goal.
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Figure:
 
     @property
     def met(self) -> bool | None:
-        """None if the goal needs a baseline that was not run."""
+        """Return whether the goal is met, or None if it needs a baseline that was not run."""
         value = self.ratio if self.goal.relative else median(self.ours)
         if value is None:
             return None
@@ -44,19 +44,20 @@ class Row:
 
 @dataclass
 class Details:
-    """One trial. The counts, from `kubernetes_requests` on, are per termination."""
+    """What was seen in one trial. The counts, from `kubernetes_requests` on, are per termination."""
 
     case: str
     side: str
     run: int
-    faults: list[str] = field(default_factory=list)  # Work that was not done.
+    faults: list[str] = field(default_factory=list)  # Each entry describes work that was not done.
     notes: list[str] = field(default_factory=list)
     terminations: int = 0
     seconds: float = 0
     cpu_seconds: dict[str, float] = field(default_factory=dict)
-    start_cpu_seconds: float = 0  # Of one worker, as is the next.
+    start_cpu_seconds: float = 0  # This field and the next are measured for one worker.
     peak_mib: float = 0
-    kubelet_delay: float | None = None  # The median time by which the simulation was late to stop a pod.
+    # This is the median time by which the simulated kubelets were late to stop a pod.
+    kubelet_delay: float | None = None
     kubernetes_requests: dict[str, float] = field(default_factory=dict)
     aws_calls: dict[str, float] = field(default_factory=dict)
     history: dict[str, float] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Gives each side its turns at a case, on one lab."""
+"""Runs a case's trials on one lab, for the product and for the baseline in turn."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,7 +14,7 @@ Play = Callable[[Trial], dict[str, float]]
 
 
 class Samples(defaultdict[tuple[str, str], list[float]]):
-    """By side and by the figure's name."""
+    """The measurements of a case, kept by side and by the figure's name."""
 
     def figure(self, name: str, unit: str, goal: Goal, floor: float | None = None) -> Figure:
         return Figure(name, unit, goal, self["ours", name], self["baseline", name], floor)
@@ -62,6 +62,6 @@ class Runner:
             self.report.trials.append(details)
             self.say(f"{name}: " + ", ".join(f"{figure} {value:.4g}" for figure, value in values.items()))
             for worker in trial.workers:
-                worker.kill()  # Or they would watch the stage being cleared.
+                worker.kill()  # Stop the workers first, so that they do not react while the stage is cleared.
             trial.stage.clear()
         return values

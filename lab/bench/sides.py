@@ -1,4 +1,4 @@
-"""The two contenders. Each gets a site of its own for one trial, and leaves nothing running after it."""
+"""The two sides, the product and the baseline. Each gets a site for one trial, and leaves nothing running."""
 
 import os
 import signal
@@ -16,7 +16,8 @@ from lab.site import Site
 from lab.waiting import until
 
 WORKERS = 2
-DRAINS_AT_ONCE = 32  # In all. It is also the default of --max-drain-concurrency.
+# This is the total over all processes, and equals the default of --max-drain-concurrency.
+DRAINS_AT_ONCE = 32
 
 KUBECTL_DRAIN_RULES: Items = [
     {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "patch"]},
@@ -57,7 +58,8 @@ class Baseline:
         program = [sys.executable, "-P", str(Path(__file__).with_name("baseline.py"))]
         command = [*program, site.queue.url, str(DRAINS_AT_ONCE // WORKERS), str(site.folder / "discovery")]
         env = {**clean_environment(), **site.lab.env(site.access_key), "KUBECONFIG": str(site.kubeconfig)}
-        env["HOME"] = str(site.folder)  # Where kubectl would look for the user's preferences.
+        # kubectl would otherwise read the user's preferences from the home folder.
+        env["HOME"] = str(site.folder)
         processes = []
         for number in range(1, WORKERS + 1):
             processes.append(Process(command, site.folder / f"baseline-{number}.log", env))
@@ -90,5 +92,5 @@ SIDES = {"baseline": baseline, "ours": ours}
 
 def _kill_with_children(process: Process) -> None:
     with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)  # It leads a session of its own.
+        os.killpg(process.pid, signal.SIGKILL)  # The process leads a process group of its own.
     process.kill()

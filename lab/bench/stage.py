@@ -1,4 +1,4 @@
-"""Fills a site with nodes and pods quickly: side by side, past the scheduler, and with no polling of lists."""
+"""Fills a site with nodes and pods quickly, in parallel and without the scheduler or any polling."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,7 +28,7 @@ class Stage:
         return group
 
     def pods(self, instances: list[Instance], each: int, stop: float) -> None:
-        """Pods with no controller, so that nothing replaces them."""
+        """Create pods with no controller, so that nothing replaces them."""
         site = self._site
 
         def create(instance: Instance, number: int) -> Json:
@@ -46,6 +46,6 @@ class Stage:
         until(running, f"{len(uids)} pods to start", 60 + len(uids) / 10)
 
     def clear(self) -> None:
-        """Nodes go before their instances, or each would first be reported lost."""
+        """Delete the Nodes before their instances, so that they are not first reported as lost."""
         for group in self._groups:
             self._site.lab.kubelets.remove_group(group.name)

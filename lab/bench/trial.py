@@ -21,7 +21,7 @@ from lab.processes import Process
 from lab.site.account import ACCOUNT
 from lab.waiting import until
 
-WARM_UP_NODES = 4  # Enough that each worker is likely to take a part.
+WARM_UP_NODES = 4  # With this many nodes, each worker is likely to take part in the warm-up.
 LONGEST_TRIAL = 1800
 
 
@@ -69,7 +69,7 @@ class Trial:
             details.notes.append(f"{len(errors)} errors were logged, the first: {errors[0].get('event')}")
 
     def run(self, instances: list[Instance], meanwhile: Callable[[], None] = lambda: None) -> None:
-        """Terminate them all at once, and check what became of them."""
+        """Terminate all the instances at once, and check what became of them."""
         site = self.site
         self.prepare()
         cordons = Cordons(site.kube, {site.node_name(instance) for instance in instances})
@@ -91,7 +91,7 @@ class Trial:
         self._count_costs(len(instances))
 
     def until_last(self, moment: Callable[[checks.Termination], float | None]) -> float:
-        """Seconds from the first message until the last of the terminations reached that moment."""
+        """Return the seconds from the first message until the last termination reached the given moment."""
         first = min(each.action.started for each in self.terminations)
         return max(moment(each) or self.began + self.details.seconds for each in self.terminations) - first
 

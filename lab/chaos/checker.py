@@ -18,11 +18,11 @@ from lab.chaos.moves import check_moves
 from lab.chaos.scale import CLOCK_STEP, DEREGISTRATION_DELAY, GRACE, PATIENCE, UNMOUNT_TIME
 from lab.kubelets import PodRecord
 
-Findings = Iterator[tuple[str, str]]  # The kind of violation, and what was seen.
+Findings = Iterator[tuple[str, str]]  # Each finding is the kind of violation and what was seen.
 
 COMPLETE, HEARTBEAT = "CompleteLifecycleAction", "RecordLifecycleActionHeartbeat"
 STOPS_THE_CLOCKS = ("temporal-", "kubernetes-", "aws-down", "aws-hung")
-# Faults that can keep a run from learning that its call to AWS took effect, and for how long afterwards.
+# These faults can keep a run from learning that its call to AWS took effect, even a while after they end.
 LOSES_A_REPLY = ("sig", "temporal-", "run-terminated")
 AFTERMATH = 5
 
@@ -107,7 +107,8 @@ def _hooks(machine: Machine, completions: list[Call], seen: Evidence) -> Finding
             continue
         if action.outcome == "expired":
             yield "hook expired", f"{action.hook_name}, after {len(action.heartbeats)} heartbeats"
-        elif action.outcome == "ABANDON":  # Nobody aborts, every instance is healthy and no limit is near.
+        # ABANDON is always wrong here, because nobody aborts, every instance is healthy and no time limit is near.
+        elif action.outcome == "ABANDON":
             yield "abandoned without cause", action.hook_name
         elif action.outcome != "CONTINUE":
             yield "hook never completed", action.hook_name
@@ -118,7 +119,7 @@ def _hooks(machine: Machine, completions: list[Call], seen: Evidence) -> Finding
 
 
 def _is_completed_twice(action: Action, completions: list[Call], seen: Evidence) -> bool:
-    """AWS refuses a repeat. One is in order only if a fault may have kept the first from being known."""
+    """AWS refuses a second completion, which is excused only if a fault may have hidden the first one's reply."""
     calls = [call for call in completions if call.params["LifecycleHookName"] == action.hook_name]
     first = next((call for call in calls if call.error is None), None)
     if first is None:

@@ -1,4 +1,4 @@
-"""`lifecycle-lab chaos`. It imports the lab late, because the `lab` extra may not be installed."""
+"""The `lifecycle-lab chaos` command. It imports the lab late, because the `lab` extra may be missing."""
 
 import sys
 import time

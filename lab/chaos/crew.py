@@ -33,7 +33,7 @@ class Crew:
                     self._workers[index] = self._start()
 
     def is_whole(self) -> bool:
-        """Every worker has been ready at some time."""
+        """Return whether every current worker has been ready at some time."""
         self._proven |= {w for w in self._workers if w not in self._proven and w.probe("/readyz") == 200}
         return self._proven.issuperset(self._workers)
 

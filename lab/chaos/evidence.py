@@ -1,4 +1,4 @@
-"""All that the checker may know. Of the product's own account, only its failures are here."""
+"""The evidence that the checker judges. Of what the product says about itself, only its failures count."""
 
 import math
 from collections import defaultdict
@@ -13,9 +13,9 @@ from lab.kubelets import PodRecord
 T = TypeVar("T")
 
 OUR_HOOKS = TERMINATE_HOOK, LAUNCH_HOOK = "lifecycle-manager", "lifecycle-manager-launch"
-SURGE_LABEL = "only-replica"  # The start of the `app` label of a Deployment that asks to surge.
+SURGE_LABEL = "only-replica"  # A Deployment that asks to surge has an `app` label that starts with this.
 
-# Each promise, and the kinds of violation that break it.
+# This maps each promise to the kinds of violation that break it.
 PROMISES = {
     "An instance is released only when it is drained": (
         "released while pods ran",
@@ -48,7 +48,7 @@ PROMISES = {
 @dataclass(frozen=True)
 class Violation:
     kind: str
-    subject: str  # An instance id or a worker's log.
+    subject: str  # The subject is an instance id or the name of a worker's log.
     detail: str
 
     @property
@@ -62,18 +62,20 @@ class Machine:
     node: str
     group: str
     actions: list[Action] = field(default_factory=list)
-    ready: float | None = None  # When its Node turned Ready.
-    doomed: float | None = None  # By its group or by a Spot notice.
-    reclaimed: float | None = None  # The deadline of that notice.
-    copies: int = 1  # Of the message about its termination.
+    ready: float | None = None  # This is when the machine's Node became Ready.
+    doomed: float | None = None  # This is when the group or a Spot notice began to terminate the machine.
+    reclaimed: float | None = None  # This is the deadline of the machine's Spot notice.
+    copies: int = 1  # The message about the termination is delivered this many times.
     replacement: "Machine | None" = None
     wedged_run: str | None = None
-    volumes: dict[str, float | None] = field(default_factory=dict)  # When each was detached.
-    targets: list[tuple[str, int]] = field(default_factory=list)  # Target group ARN and port.
+    # This maps each volume to the time at which it was detached.
+    volumes: dict[str, float | None] = field(default_factory=dict)
+    # Each target is a target group's ARN and a port.
+    targets: list[tuple[str, int]] = field(default_factory=list)
 
     @property
     def last_moment(self) -> float:
-        """From when its deadline leaves no time to wait for a budget or a surge."""
+        """Return the time from which the Spot deadline leaves no room to wait for a budget or a surge."""
         return (self.reclaimed or math.inf) - GRACE - UNMOUNT_TIME - CLOCK_STEP
 
     def answered(self, hook: str) -> float | None:
@@ -82,11 +84,11 @@ class Machine:
 
 @dataclass(frozen=True)
 class Removal:
-    """A worker's request that a pod go, from the API server's audit log."""
+    """A worker's request to evict or delete a pod, from the API server's audit log."""
 
     time: float
     pod: str
-    forced: bool  # A deletion, which no budget can refuse, and not an eviction.
+    forced: bool  # This is true for a deletion, which no budget can refuse, and false for an eviction.
     status: int
 
     @property
@@ -108,17 +110,21 @@ class Evidence:
     removals: list[Removal] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     disturbances: list[Disturbance] = field(default_factory=list)
-    resumes: list[float] = field(default_factory=list)  # Of the group that forced drains put on hold.
-    errors: list[tuple[str, str]] = field(default_factory=list)  # An instance or a log file, and the line.
-    exits: list[tuple[str, int]] = field(default_factory=list)  # Unasked, or after SIGTERM but not with 0.
-    unfinished: list[str] = field(default_factory=list)  # Instances whose run was still open at the end.
+    # These are the times at which the operator resumed the group that forced drains had put on hold.
+    resumes: list[float] = field(default_factory=list)
+    # Each error is an instance id or a log's name, and the line that was logged.
+    errors: list[tuple[str, str]] = field(default_factory=list)
+    # These workers exited without being asked to, or with a code other than 0 after SIGTERM.
+    exits: list[tuple[str, int]] = field(default_factory=list)
+    # The runs of these instances were still open at the end.
+    unfinished: list[str] = field(default_factory=list)
 
     def removals_by_node(self) -> defaultdict[str, list[Removal]]:
         node_of = {pod.name: pod.node for pod in self.pods}
         return by(self.removals, lambda removal: node_of.get(removal.pod, ""))
 
     def is_disturbed(self, kinds: tuple[str, ...], start: float, end: float) -> bool:
-        """`kinds` are prefixes."""
+        """Return whether a fault overlapped the period. `kinds` holds prefixes of the faults' kinds."""
         return bool(self._overlaps(kinds, start, end))
 
     def time_disturbed(self, kinds: tuple[str, ...], start: float, end: float) -> float:

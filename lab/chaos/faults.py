@@ -14,9 +14,9 @@ from lab.chaos.stage import Stage
 from lab.site import Site
 from lab.site.runs import workflow_id
 
-# The share of calls that are throttled or lose their reply.
+# This share of the calls is throttled or loses its reply during such a fault.
 SPOILED = 0.5
-# How long to look for a run to terminate.
+# A fault looks this many seconds for a run to terminate.
 SEARCH = 10
 
 
@@ -29,7 +29,7 @@ class Faults:
         self._crew = crew
 
     def inflict(self, fault: Fault, on_begin: Callable[[], None]) -> None:
-        """Returns when the fault is over."""
+        """Carry out a fault, and return when it is over."""
         if outage := self._outage(fault):
             with outage:
                 began = time.time()
@@ -59,7 +59,7 @@ class Faults:
     def _sit_out(self, fault: Fault) -> None:
         end = time.time() + fault.seconds
         if fault.kind.startswith("temporal-"):
-            # Not at once: a hook that only the dead worker had heard of would be outside the promise.
+            # Wait before killing a worker, because no promise covers a hook that only a dead worker had heard of.
             self.called_off.wait(0.75 * HOOK_TIMEOUT)
             self._crew.kill(fault.pick)
         self.called_off.wait(end - time.time())

@@ -7,7 +7,7 @@ from lab.chaos.evidence import SURGE_LABEL, TERMINATE_HOOK, Evidence, Machine, V
 from lab.chaos.scale import CAPACITY_WAIT, HOLD_AFTER_FORCED
 from lab.chaos.script import GUARDED, PATIENT
 
-# Faults that can cost a run its note that it forced a pod, or the slot workflow its count.
+# These faults can make a run forget that it forced a pod, or the slot workflow lose its count of forced drains.
 LOSES_THE_COUNT = ("sig", "temporal-", "kubernetes-", "run-terminated", "slots-terminated")
 # A slot workflow that was terminated is started again within this time.
 SLOTS_RETURN = 10
@@ -27,7 +27,7 @@ def check_moves(seen: Evidence) -> Iterator[Violation]:
 
 
 def due_holds(seen: Evidence) -> Iterator[tuple[Machine, float]]:
-    """The terminations that began while their group had to be held, each with the end of that hold."""
+    """Find the terminations that began while their group should have been held, and when each hold ended."""
     removals = seen.removals_by_node()
     guarded = [machine for machine in seen.machines if machine.group == GUARDED]
     counted = [

@@ -1,4 +1,4 @@
-"""The two mishaps that last until a person acts, and that person. They overlap whatever faults come next."""
+"""Plays a wedged run and a bad roll, and the operator who ends them. Both overlap the faults that follow."""
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -18,7 +18,7 @@ from lab.site.runs import workflow_id
 
 # Input that this release cannot read fails every workflow task, as a history from another release can.
 UNREADABLE = RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b'{"from": "the future"}'))
-# From its cordon, long enough for a drain that is not held to evict something.
+# A held node is watched this long after its cordon. A drain that was not held would evict a pod by then.
 HOLD_WATCHED = 4
 LOOK_INTERVAL = 1
 
@@ -42,7 +42,7 @@ def unless_ended() -> Iterator[None]:
 
 
 class Operator:
-    """Each story is a generator that yields whenever it has to wait."""
+    """Plays each mishap as a generator, which yields whenever it has to wait."""
 
     def __init__(self, site: Site, stage: Stage, faults: Sequence[Disturbance]) -> None:
         self.resumes: list[float] = []
@@ -71,7 +71,7 @@ class Operator:
             site.run(site.client.get_workflow_handle(run.id, run_id=run.result_run_id).terminate())
 
     def _bad_roll(self, plans: Sequence[Termination]) -> Iterator[None]:
-        """Enough forced drains to have the group held, then one more termination, which waits for `resume`."""
+        """Force enough drains to have the group held, then start one more termination, which waits for `resume`."""
         yield from _wait(lambda: not self._is_rolling)
         self._is_rolling, site, began = True, self._site, time.time()
         roll: list[Machine] = []

@@ -14,7 +14,7 @@ from lab.chaos.moves import due_holds
 from lab.chaos.script import PATIENT
 from lab.chaos.takeovers import GOALS
 
-MOST_VIOLATIONS_SHOWN = 10  # Of each promise. The JSON report has them all.
+MOST_VIOLATIONS_SHOWN = 10  # The table shows this many for each promise. The JSON report has them all.
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Report:
     seed: int
     seconds: float
     terminations: int
-    results: dict[str, int]  # As the runs gave them. The checker does not look at these.
+    results: dict[str, int]  # These are the results that the runs reported. The checker does not use them.
     faults: dict[str, int]
     exercised: dict[str, int]
     violations: list[Violation]
@@ -55,7 +55,7 @@ def count_faults(seen: Evidence) -> dict[str, int]:
 
 
 def count_exercised(seen: Evidence) -> dict[str, int]:
-    """How much there was to judge: a promise that nothing tried is kept too easily."""
+    """Count the cases that put each promise to the test, since a promise that was never tried proves nothing."""
     actions = [action for machine in seen.machines for action in machine.actions]
     hooks = [action.hook_name for action in actions]
     moved = [pod for pod in seen.pods if pod.deleted and pod.labels.get("app", "").startswith(SURGE_LABEL)]

@@ -17,7 +17,7 @@ from lab.chaos.stage import Stage
 from lab.site import Site
 
 TICK = 0.1
-# After a fault, time for a heartbeat to get through before the next one.
+# This pause after a fault lets a heartbeat get through before the next fault.
 BREATHER = 2.0
 NO_REPLAY = re.compile("Nondeterminism|Fatal error in workflow machines")
 RUN_ID = re.compile(r"'run_id': '([0-9a-f-]{36})'")
@@ -35,7 +35,7 @@ class Run:
         self._at_once = at_once
         self._say = say
         self.stage = Stage(site, at_once)
-        # Fewer slots than terminations, so that some queue.
+        # There are fewer slots than terminations, so that some terminations queue.
         self._crew = Crew(site, [*scale.WORKER_FLAGS, f"--max-drain-concurrency={max(2, at_once * 2 // 3)}"])
         self._faults = Faults(site, self.stage, self._crew)
         self._operator = Operator(site, self.stage, self._faults.history)
@@ -72,7 +72,7 @@ class Run:
 
     def _play(self, episode: Episode, background: ThreadPoolExecutor) -> None:
         kind = episode.fault.kind
-        # The last one is kept back until the previous fault is over, for the next to find it under way.
+        # The last termination starts only after the previous fault, so that the next fault finds it under way.
         for plan in episode.before[:-1]:
             self._wait(lambda: len(self.stage.under_way()) < self._at_once, "a termination to end")
             self._start(plan)

@@ -1,27 +1,28 @@
-"""The chaos run's scaled-down times, in seconds. They are together because each leans on the others."""
+"""The chaos run's scaled-down times, in seconds. They are kept together because they depend on each other."""
 
-# Outlasts a message's 10 s of invisibility after a worker died holding it, with time left to act on it.
+# A message stays invisible for 10 s after a worker dies holding it. This timeout leaves time to act after that.
 HOOK_TIMEOUT = 20
 # No worker knows of a hook whose message was lost, so it must outlast the outages that delay the sweep.
 UNANNOUNCED_HOOK_TIMEOUT = 300
-# Short timeouts cost heartbeats and the lifeline's queries, so half of the terminations do without.
+# Short timeouts cost heartbeats and lifeline queries, so half of the terminations use this longer one.
 PLAIN_HOOK_TIMEOUT = 60
 GLOBAL_TIMEOUT = 36000
 SWEEP_INTERVAL = 5
-# Shorter than any outage of Temporal or Kubernetes, so a clock that runs through one overrides a budget.
+# The patience is shorter than any outage of Temporal or Kubernetes. If its clock wrongly ran during an outage, a
+# budget would be overridden and the checker would see it.
 PATIENCE = 8
 GRACE = 8
 DEREGISTRATION_DELAY = 3
-# Leaves time to drain after a frozen worker has sat on the notice, and ends within the longest outage.
+# The warning leaves time to drain after a frozen worker has delayed it, and ends within the longest outage.
 SPOT_WARNING = 35
 LONGEST_TEMPORAL_OUTAGE = 2 * HOOK_TIMEOUT
 WEDGE = 1.5 * HOOK_TIMEOUT
 CAPACITY_WAIT = 6
 HOLD_AFTER_FORCED = 2
-# Longer than anything that the faults can cause. A run in which nothing ends for this long is stuck.
+# No fault causes a delay this long, so a chaos run in which nothing ends for this long is stuck.
 STALL = 180
 
-# The product's own: it counts time in steps of a second, and keeps some free for volumes to unmount.
+# These two follow the product, which counts time in steps of a second and reserves time for volumes to unmount.
 CLOCK_STEP = 1.5
 UNMOUNT_TIME = 5
 

@@ -1,4 +1,4 @@
-"""What a seed means: the terminations, and the faults among them. Nothing here touches a server.
+"""Turns a seed into a script of terminations and faults. Nothing here touches a server.
 
 Faults are placed by the count of terminations, not by the clock, so each finds work under way on any machine.
 They come one after another, because the promises do not cover every pair. Only those that concern a single
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from lab.chaos.scale import HOLD_AFTER_FORCED, HOOK_TIMEOUT, LONGEST_TEMPORAL_OUTAGE, PATIENCE
 
-# The least and the most seconds that each kind lasts.
+# A fault of each kind lasts between these two numbers of seconds.
 DURATIONS: dict[str, tuple[float, float]] = {
     "sigterm": (0, 0),
     "sigkill": (0, 0),
@@ -35,8 +35,8 @@ DURATIONS: dict[str, tuple[float, float]] = {
 KINDS = tuple(DURATIONS)
 LONG_OUTAGES = ("temporal-cut", "temporal-hung", "kubernetes-cut", "kubernetes-hung")
 NEED_AN_OPERATOR = ("run-wedged", "bad-roll")
-# Terminations for each fault of a kind. The more work a kind stops, the less often it comes. The two forms of
-# a long outage take turns, and the seed says which is first.
+# There is one fault of each kind in this many terminations. The more work a kind stops, the less often it comes.
+# The two forms of a long outage take turns, and the seed says which is first.
 SPACING = {
     **{kind: 100 for kind in KINDS if kind not in LONG_OUTAGES},
     **{kind: 200 for kind in KINDS if kind.startswith("aws-")},
@@ -47,32 +47,32 @@ SPACING = {
 }
 
 PLAIN = "plain"
-BALANCED = "balanced"  # Behind a load balancer.
-SHARED = "shared"  # With another team's hook.
-PATIENT = "patient"  # With capacityWait.
-UNANNOUNCED = "unannounced"  # It loses messages.
-# Each group's share of the terminations. The plain ones cost the least, and so make a long run affordable.
+BALANCED = "balanced"  # This group is behind a load balancer.
+SHARED = "shared"  # This group also has another team's hook.
+PATIENT = "patient"  # This group sets capacityWait.
+UNANNOUNCED = "unannounced"  # This group's messages are often lost.
+# Each group gets this share of the terminations. Plain ones cost the least, which keeps a long run affordable.
 GROUPS = {PLAIN: 0.5, BALANCED: 0.15, SHARED: 0.1, PATIENT: 0.15, UNANNOUNCED: 0.1}
-GUARDED = "guarded"  # It has holdAfterForced, and only a bad roll touches it.
+GUARDED = "guarded"  # This group sets holdAfterForced, and only a bad roll touches it.
 
 
 @dataclass(frozen=True)
 class Termination:
     group: str
-    pick: float  # Chooses among the instances that are in service by then.
-    copies: int = 1  # Of its message. At 0 it is lost.
+    pick: float  # This chooses among the instances that are in service by then.
+    copies: int = 1  # The hook's message is delivered this many times. At 0 it is lost.
     spot: bool = False
-    stuck_pod: bool = False  # One whose budget never allows an eviction.
-    volume_lingers: float | None = None  # Seconds for which an attachment outlives its pod.
-    only_replica: bool = False  # Prefer the node of the group's one-replica Deployment.
+    stuck_pod: bool = False  # The node gets a pod whose budget never allows an eviction.
+    volume_lingers: float | None = None  # A volume's attachment outlives its pod by this many seconds.
+    only_replica: bool = False  # The node of the group's one-replica Deployment is preferred.
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
     seconds: float
-    delay: float  # After the termination before it, so that faults meet runs at every step.
-    pick: float  # Chooses the worker or the run.
+    delay: float  # The fault comes this long after a termination, so that faults meet runs at every step.
+    pick: float  # This chooses the worker or the run that the fault hits.
 
 
 @dataclass
@@ -121,7 +121,8 @@ def _episode(dice: random.Random, kind: str) -> Episode:
     elif kind == "bad-roll":
         forced = [True] * HOLD_AFTER_FORCED + [False]
         episode.during += [Termination(GUARDED, dice.random(), stuck_pod=stuck) for stuck in forced]
-    elif kind in LONG_OUTAGES:  # One is waiting on a budget when it begins, and one arrives in it.
+    # One termination waits on a budget when the outage begins, and another arrives during it.
+    elif kind in LONG_OUTAGES:
         episode.before.append(replace(_termination(dice, exposed=True), stuck_pod=True))
         episode.during.append(_termination(dice, exposed=True))
     else:
@@ -130,7 +131,7 @@ def _episode(dice: random.Random, kind: str) -> Episode:
 
 
 def _termination(dice: random.Random, spot: bool = False, exposed: bool = False) -> Termination:
-    """An `exposed` one meets a fault, and so gets a short hook timeout."""
+    """Choose a termination. An `exposed` one will meet a fault, so it gets a short hook timeout."""
     names = [BALANCED, SHARED, PATIENT] if spot or exposed else list(GROUPS)
     [group] = dice.choices(names, [GROUPS[name] for name in names])
     return Termination(

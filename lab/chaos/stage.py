@@ -1,4 +1,4 @@
-"""The cluster that a chaos run wears down, and the controllers that the lab otherwise lacks.
+"""The cluster of a chaos run, and stand-ins for the controllers that the lab otherwise lacks.
 
 It boots replacements and detaches volumes itself, noting the time before each request, so that no worker
 can have learnt of either sooner than the evidence says.
@@ -18,16 +18,16 @@ from lab.site import Site
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 PORTS = (80, 443)
-# Seconds from an instance's launch to its Node, and from there to Ready.
+# These are the seconds from an instance's launch until its Node registers, and from then until it is Ready.
 BOOT, WARM_UP = 0.5, 1.5
-# Where drains wait for capacity, longer than a drain that did not wait would take to begin.
+# Where drains wait for capacity, Nodes become Ready slowly enough to expose a drain that did not wait.
 SLOW_WARM_UP = 3
-# A group keeps this many in service, so that pods and traffic have somewhere to go.
+# A group keeps this many instances in service, so that pods and traffic have somewhere to go.
 RESERVE = 2
 FOREIGN_HOOK_TIMEOUT = 8
 LONGER_TIMEOUTS = {PLAIN: scale.PLAIN_HOOK_TIMEOUT, UNANNOUNCED: scale.UNANNOUNCED_HOOK_TIMEOUT}
 
-Chore = Callable[[], bool]  # Tried again until it returns True.
+Chore = Callable[[], bool]  # A job of this type is called again until it returns True.
 
 
 class Stage:
@@ -71,7 +71,7 @@ class Stage:
         if plan.only_replica:
             hosts = {pod.node for pod in self._site.records(f"{SURGE_LABEL}-{plan.group}") if not pod.deleted}
             serving = [each for each in serving if self.machines[each.id].node in hosts] or serving
-        # The older half, because new nodes have few pods yet.
+        # Choose among the older half of the instances, because new nodes have few pods yet.
         return serving[int(plan.pick * len(serving) / 2)]
 
     def doom(self, instance: Instance, plan: Termination) -> Machine:
@@ -104,7 +104,8 @@ class Stage:
         hook(TERMINATE_HOOK, heartbeat_timeout=timeout, target=None if name == PLAIN else site.queue.arn)
         if name in (BALANCED, PATIENT, GUARDED):
             hook(LAUNCH_HOOK, transition="launch", heartbeat_timeout=scale.HOOK_TIMEOUT)
-        if name == SHARED:  # Its owner never answers, and EventBridge brings it to our queue.
+        # The other team never answers this hook, and EventBridge delivers it to our queue.
+        if name == SHARED:
             hook(
                 "another-team", target=None, heartbeat_timeout=FOREIGN_HOOK_TIMEOUT, default_result="CONTINUE"
             )

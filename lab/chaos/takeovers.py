@@ -43,7 +43,8 @@ class Takeovers:
         until(lambda: self._evictions(0), "the drain to begin")
         times: dict[str, list[float]] = {name: [] for name in GOALS}
         for name in list(GOALS) * rounds:
-            time.sleep(dice.uniform(1, 2))  # So that signals fall anywhere between two heartbeats.
+            # The random pause makes signals fall anywhere between two heartbeats.
+            time.sleep(dice.uniform(1, 2))
             times[name].append(seconds := self._take_over(name))
             say(f"evictions went on {seconds:.1f} s after {name}")
         return times

@@ -1,4 +1,4 @@
-"""One seed from start to end: play it, judge it, and keep what explains a failure."""
+"""Plays one seed from start to end, judges it, and keeps the files that explain a failure."""
 
 import json
 import shutil
@@ -26,10 +26,10 @@ from lab.site.runs import workflow_id
 
 Say = Callable[[str], None]
 
-# Runs delete their Nodes after the last hook has been completed.
+# Runs get this long to delete their Nodes after the last hook has been completed.
 LAST_STEPS = 30
 MOST_HISTORIES_KEPT = 20
-# Of an interrupted run, these say only that it was interrupted.
+# These violations are ignored after Ctrl-C, because the interruption itself causes them.
 NEED_THE_END = ("hook never completed", "stalled")
 
 

@@ -71,7 +71,7 @@ def _taken_over(sample: Sample, view: View, victim: Worker) -> bool:
     if heir and heir is not victim:
         view.say(f"Worker {heir.pid} has taken over the drain", "bold green")
         return True
-    return sample.loaded.is_dead  # Too late to see it happen; the verdict will tell whether it did.
+    return sample.loaded.is_dead  # It is too late to see it happen. The verdict will tell whether it did.
 
 
 def _evidence(sample: Sample, killed_at: float | None, result: str | None) -> Evidence:

@@ -1,4 +1,4 @@
-"""Judges the demo by what the cluster and AWS saw, so that a broken product cannot put on a good show."""
+"""Judges the demo by what the cluster and AWS saw, and not by what the product reports."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Evidence:
 
 
 def judge(seen: Evidence) -> dict[str, bool]:
-    """Each claim, and whether it holds."""
+    """Return each claim of the demo, and whether it holds."""
     doomed = [pod for pod in seen.pods if pod.node == seen.node]
     released = seen.actions[0].ended if seen.actions else None
     last_stop = max((pod.stopped or math.inf for pod in doomed), default=math.inf)
@@ -45,7 +45,7 @@ def judge(seen: Evidence) -> dict[str, bool]:
 
 
 def fewest_ready(pods: list[PodRecord]) -> int:
-    """The fewest pods that were left ready by any one's going."""
+    """Return the fewest pods that were still ready just after any pod was told to leave."""
     spans = [(pod.ready, min(pod.deleted or math.inf, pod.stopped or math.inf)) for pod in pods if pod.ready]
     losses = [end for _, end in spans if end < math.inf]
     return min((sum(start <= loss < end for start, end in spans) for loss in losses), default=len(spans))

@@ -43,7 +43,7 @@ class View:
         self._telling = threading.Lock()
         self._over = threading.Event()
         self._live = Live(console=console, auto_refresh=False)
-        # Apart, because a query stalls while the dead worker's task times out and the picture should not.
+        # Each has a thread of its own, so that the picture stays live while a query waits on the dead worker.
         self._threads = [
             threading.Thread(target=self._repeat, args=job, daemon=True)
             for job in ((self._draw, FRAME_SECONDS), (self._ask, QUERY_SECONDS))

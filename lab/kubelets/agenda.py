@@ -12,7 +12,7 @@ from urllib3.exceptions import HTTPError
 
 from lab.kube import KubeError
 
-THREADS = 20  # They mostly wait for the API server. With too few, pods would queue to stop in a burst.
+THREADS = 20  # The threads mostly wait for the API server. With too few, pods would queue to stop in a burst.
 RETRY_SECONDS = 0.5
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""What runs inside a pod. The kubelets know only the `Containers` protocol, so real processes can fill it."""
+"""The containers of a pod. The kubelets use only the `Containers` protocol, so real processes can stand in."""
 
 import math
 from enum import Enum, auto
@@ -21,18 +21,18 @@ class State(Enum):
 
 
 class Containers(Protocol):
-    """The containers of one pod, started when made. Calls about one pod never overlap."""
+    """The containers of one pod, which start when this is made. Calls about one pod never overlap."""
 
     def state(self, now: float) -> State: ...
 
     def next_look(self, now: float) -> float:
-        """When the state may next change by itself; infinity for never."""
+        """Return when the state may next change by itself, or infinity if it never will."""
 
     def terminate(self, now: float) -> None:
         """Send SIGTERM."""
 
     def kill(self) -> None:
-        """Send SIGKILL. Does nothing to containers that have ended."""
+        """Send SIGKILL. This does nothing to containers that have ended."""
 
 
 class TimedContainers:
@@ -66,7 +66,7 @@ class TimedContainers:
 
 
 def _seconds(annotation: str | None, default: float) -> float:
-    """Annotations can be typed by hand, and a slip should not strand the pod."""
+    """Read a duration from an annotation. A mistyped one is tolerated, so that it does not strand the pod."""
     try:
         value = float(annotation or default)
     except ValueError:

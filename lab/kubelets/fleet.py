@@ -21,17 +21,20 @@ if TYPE_CHECKING:
 
 class Kubelets:
     def __init__(self, kube: Kube) -> None:
-        self.join_delay: dict[str, float] = {}  # By group: seconds from an instance's start to its Node.
-        self.never_ready: set[str] = set()  # Groups whose new Nodes stay NotReady.
-        self.images: dict[str, int] = {}  # By group: how many a new Node lists. They are most of a real one.
-        self.runtime: Runtime = TimedContainers  # Starts a pod's containers.
+        # For each group, this is the seconds from an instance's start until its Node registers.
+        self.join_delay: dict[str, float] = {}
+        self.never_ready: set[str] = set()  # The new Nodes of these groups stay NotReady.
+        # For each group, this is how many images a new Node lists. Images are most of a real Node's size.
+        self.images: dict[str, int] = {}
+        self.runtime: Runtime = TimedContainers  # This function starts a pod's containers.
         self._kube = kube
         self._agenda = Agenda()
         self._lock = threading.RLock()
         self._booting: set[str] = set()
         self._nodes: dict[str, Node] = {}
         self._names: dict[str, str] = {}
-        self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # By node, then by UID.
+        # Pods are kept by node, and then by UID.
+        self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._history: dict[str, PodRecord] = {}
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="lab-pod-watch", daemon=True)

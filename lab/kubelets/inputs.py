@@ -14,7 +14,7 @@ TOKEN_SECONDS = 30 * 24 * 3600
 
 
 class Inputs:
-    """Those of a pod's only container. ConfigMaps and Secrets are read anew for each start."""
+    """The inputs of a pod's only container. ConfigMaps and Secrets are read anew for each start."""
 
     def __init__(self, kube: Kube, pod: Json, folder: Path) -> None:
         self._kube = kube
@@ -46,7 +46,7 @@ class Inputs:
         return {name: self._local(value) for name, value in found.items()}
 
     def token(self) -> str:
-        """Bound to the pod, as a projected token is, so that it stops working when the pod is gone."""
+        """Return a token that is bound to the pod, so that, like a projected token, it ends with the pod."""
         meta = self._pod["metadata"]
         bound = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
         answer = self._kube.create(
@@ -65,7 +65,7 @@ class Inputs:
         raise LabError(f"The lab can take {variable['name']} only from a value, a ConfigMap or a Secret.")
 
     def _files(self, volume: Json) -> dict[str, bytes]:
-        """Any other kind of volume is an empty folder."""
+        """Return the files of a ConfigMap or Secret volume. Any other kind of volume is an empty folder."""
         if source := volume.get("configMap"):
             kind = "configmaps"
         elif source := volume.get("secret"):

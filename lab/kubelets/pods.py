@@ -26,11 +26,13 @@ class PodRecord:
     created: float
     ready: float | None = None
     sigterm: float | None = None
-    grace: int | None = None  # The last one asked for. It is 0 if the object was removed outright.
+    # This is the last grace period asked for. It is 0 if the object was removed outright.
+    grace: int | None = None
     stopped: float | None = None
-    evicted: bool = False  # Through the eviction API, and so within its budget.
-    killed: bool = False  # Its instance stopped under it.
-    deleted: float | None = None  # When deletion was asked for, even if no kubelet was there to act on it.
+    evicted: bool = False  # The pod left through the eviction API, and so within its budget.
+    killed: bool = False  # The pod's instance stopped while the pod was running.
+    # This is when deletion was requested, even if no kubelet was there to act on it.
+    deleted: float | None = None
 
 
 class Pod:
@@ -46,12 +48,12 @@ class Pod:
         self._ending: State | None = None
         self._reported = State.STARTING
         self._gone = False
-        # Notes are taken the moment that news comes, and so must never wait behind a request.
+        # The record has a lock of its own, so that noting a change never waits behind a request.
         self._notes = threading.Lock()
         self._requests = threading.Lock()
 
     def observe(self, manifest: Json, node: Node | None) -> bool:
-        """Note a new version of the object. Returns whether the kubelet has something new to do."""
+        """Note a new version of the Pod object, and return whether the kubelet has something new to do."""
         record, meta, now = self.record, manifest["metadata"], time.time()
         with self._notes:
             self._manifest = manifest
@@ -71,7 +73,7 @@ class Pod:
             return before != (record.deleted, record.grace)
 
     def vanish(self) -> None:
-        """The object has been removed, whether or not the containers had stopped."""
+        """Record that the Pod object has been removed, whether or not its containers had stopped."""
         with self._notes:
             self._gone = True
             self.record.deleted = self.record.deleted or time.time()
@@ -84,7 +86,7 @@ class Pod:
                 self._end(State.FAILED, time.time())
 
     def sync(self, node: Node | None) -> float:
-        """Do what is due and report it. Returns when to look again."""
+        """Start or stop the containers as is due, report the status, and return when to look again."""
         with self._requests:
             with self._notes:
                 if self._gone or node is None:
@@ -102,7 +104,8 @@ class Pod:
                         self._path, gracePeriodSeconds=0, preconditions={"uid": self.record.uid}
                     )
             except KubeError as error:
-                if error.status not in (404, 409, 422):  # Gone, or its name now belongs to another pod.
+                # These codes mean that the pod is gone, or that its name now belongs to another pod.
+                if error.status not in (404, 409, 422):
                     raise
             return again
 

@@ -8,7 +8,7 @@ PHASES = {State.STARTING: "Pending", State.SUCCEEDED: "Succeeded", State.FAILED:
 
 
 def pod_status(pod: Json, state: State, started: float) -> Json:
-    """A strategic merge patch, which leaves the conditions of others, such as DisruptionTarget, in place."""
+    """Build a strategic merge patch, which keeps the conditions that others set, such as DisruptionTarget."""
     ready = state is State.READY
     container = {
         "ready": ready,

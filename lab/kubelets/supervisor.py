@@ -1,6 +1,6 @@
-"""A container that is a real process: probed for readiness, and restarted with back-off when it exits.
+"""Runs a container as a real process, probes its readiness, and restarts it with back-off when it exits.
 
-What the process is, is left to the caller. Startup and liveness probes are not run.
+The caller chooses the process. Startup and liveness probes are not run.
 """
 
 import logging
@@ -15,7 +15,7 @@ from lab.kube import Json, KubeError
 from lab.kubelets.containers import State
 from lab.processes import Process
 
-# A kubelet waits from 10 s to 5 min, which no test has time for.
+# A real kubelet backs off for 10 s to 5 min, which no test has time for.
 FIRST_BACKOFF = 1.0
 LONGEST_BACKOFF = 16.0
 LOOK_SECONDS = 0.1
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Started:
     process: Process
-    passes: Callable[[Json], bool]  # Runs a probe.
+    passes: Callable[[Json], bool]  # This function runs a probe and returns whether it passed.
 
 
 class ProcessContainer:
-    """Fills the `Containers` protocol. A thread of its own does whatever can block."""
+    """Implements the `Containers` protocol. Anything that can block is done on a thread of its own."""
 
     def __init__(self, start: Callable[[], Started], readiness_probe: Json | None) -> None:
         self._start = start
@@ -38,7 +38,8 @@ class ProcessContainer:
         self._process: Process | None = None
         self._ready = False
         self._stopping = threading.Event()
-        self._starting = threading.Lock()  # So that no process starts unseen by the signal that ends the pod.
+        # This lock keeps a process from starting just after the signal that ends the pod.
+        self._starting = threading.Lock()
         threading.Thread(target=self._supervise, name="lab-container", daemon=True).start()
 
     def state(self, now: float) -> State:

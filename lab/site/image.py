@@ -13,7 +13,7 @@ from lab.site.site import Site
 from lab.site.workers import Worker
 
 REPOSITORY = "lifecycle-manager"
-BROKEN_TAG = "broken"  # A release that crashes at start.
+BROKEN_TAG = "broken"  # A release with this tag crashes at start.
 SERVE = ["/bin/lifecycle-manager", "serve"]
 DEFAULT_LISTEN = ":8080"
 
@@ -21,7 +21,8 @@ DEFAULT_LISTEN = ":8080"
 class Image:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self.processes: defaultdict[str, list[Process]] = defaultdict(list)  # By pod name, oldest first.
+        # Processes are kept by pod name, oldest first.
+        self.processes: defaultdict[str, list[Process]] = defaultdict(list)
 
     @staticmethod
     def is_used_by(pod: Json) -> bool:
@@ -47,7 +48,7 @@ class Image:
         kubeconfig = site.lab.control_plane.credentials.write_kubeconfig(
             folder / "kubeconfig", site.kubernetes_port, inputs.token()
         )
-        # The pod's role is played by the site's key. Nothing that the pod sets may lead away from the lab.
+        # The site's access key stands in for the pod's IAM role. No variable of the pod may lead away from the lab.
         role = {key: value for key, value in site.cloud.env(site.access_key).items() if "REGION" not in key}
         own = {key: value for key, value in inputs.variables().items() if not key.startswith("AWS_")}
         env = {**clean_environment(), **own, **role, "KUBECONFIG": str(kubeconfig)}

@@ -1,4 +1,4 @@
-"""An HTTP proxy before the API server, where a test can see, fail or get ahead of a worker's requests."""
+"""An HTTP proxy in front of the API server, where a test can see, fail or delay a worker's requests."""
 
 import asyncio
 import re
@@ -29,7 +29,7 @@ class Request:
 
 @dataclass
 class Rule:
-    """Applies to the next `times` requests that match, or to all of them if `times` is None."""
+    """A rule applies to the next `times` requests that match, or to all of them if `times` is None."""
 
     method: str
     pattern: str
@@ -96,7 +96,8 @@ class Interceptor:
             response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
             try:
                 await response.prepare(request)
-                async for chunk in answer.content.iter_any():  # As it comes, because it may be a watch.
+                # Pass each chunk on as it comes, because the reply may be a watch.
+                async for chunk in answer.content.iter_any():
                     await response.write(chunk)
             except (ConnectionError, aiohttp.ClientError):
                 if request.transport:

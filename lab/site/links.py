@@ -68,7 +68,7 @@ class Links:
 
     @property
     def requests(self) -> list[Request]:
-        """What the workers have asked of the API server, in order of arrival."""
+        """Return the workers' requests to the API server, in order of arrival."""
         return sorted(self._intercepting().requests, key=lambda request: request.time)
 
     def _intercepting(self) -> Interceptor:

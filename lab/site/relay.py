@@ -7,7 +7,7 @@ from lab.processes import LOOPBACK
 
 
 class Relay:
-    """Every method runs on the lab's event loop."""
+    """A relay to one port. Every method runs on the lab's event loop."""
 
     def __init__(self, target_port: int) -> None:
         self._target_port = target_port
@@ -31,7 +31,8 @@ class Relay:
         if self._server is not None:
             self._server.close()
             self._server = None
-            self._socket = _bind(self.port)  # Bound but not listening: it refuses, and the port stays ours.
+            # A socket that is bound but not listening refuses connections and keeps the port ours.
+            self._socket = _bind(self.port)
         for connection in self._connections:
             connection.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)

@@ -82,15 +82,16 @@ class Release:
         return self._site.kube.list(f"{self._core}/pods", labelSelector=f"app.kubernetes.io/name={NAME}")
 
     def records(self) -> list[PodRecord]:
-        """What the kubelets saw of the release's pods, past and present, oldest first."""
+        """Return what the kubelets saw of the release's pods, past and present, oldest first."""
         return [each for each in self._site.lab.kubelets.history.values() if each.namespace == self.namespace]
 
     def processes(self, pod: str) -> list[Process]:
-        """One for each start of the pod's container. Unless the image is broken, each is a `Worker`."""
+        """Return a process for each start of the pod's container. Each is a `Worker` unless the image is broken."""
         return list(self._image.processes.get(pod, []))
 
     def _remove(self) -> None:
-        # The namespace goes first, so that no pod is replaced. Helm would find its records gone with it.
+        # The namespace is deleted first, so that no pod is replaced. That also deletes Helm's records, so the
+        # objects outside the namespace are deleted here and not by `helm uninstall`.
         kube = self._site.kube
         kube.delete(self._core)
         kube.delete(f"{self._core}/pods", gracePeriodSeconds=0)

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from lab.aws import Instance
 
 T = TypeVar("T")
-Target: TypeAlias = "Instance | str"  # An instance, an instance id or a workflow id.
+Target: TypeAlias = "Instance | str"  # A target is an instance, an instance id or a workflow id.
 
-# A query goes to a worker. If that one has just died it is never answered, and a new one is quicker.
+# A query that goes to a worker which has just died is never answered, so it is soon sent again.
 QUERY_ATTEMPT = timedelta(seconds=4)
 UNANSWERED = (RPCStatusCode.CANCELLED, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.FAILED_PRECONDITION)
 
@@ -67,7 +67,7 @@ class Runs:
         return self.lab.run("temporal", *args, env={"TEMPORAL_NAMESPACE": self.temporal_namespace})
 
     def status(self, target: Target, timeout: float = 30) -> Json | None:
-        """The answer to the `status` query, or None if there is no such run. It needs a living worker."""
+        """Return the answer to the `status` query, or None if there is no such run. A worker must be running."""
         deadline = time.monotonic() + timeout
         while True:
             try:
@@ -110,7 +110,7 @@ class Runs:
             raise
 
     def runs(self, target: Target) -> list[WorkflowExecution]:
-        """Every run with this id, oldest first. Temporal's listing can lag by a moment."""
+        """Return every run with this id, oldest first. Temporal's listing can lag by a moment."""
         found = self.run(_list(self.client, f"WorkflowId = '{workflow_id(target)}'"))
         return sorted(found, key=lambda run: run.start_time)
 

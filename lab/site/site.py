@@ -1,4 +1,4 @@
-"""Joins the parts of a site, and gives it groups and workers. It undoes all of it on exit."""
+"""Joins the parts of a site, gives it groups and workers, and undoes all of that on exit."""
 
 import copy
 import itertools
@@ -25,7 +25,7 @@ from lab.waiting import until
 if TYPE_CHECKING:
     from lab.aws import Group
 
-Environment = Mapping[str, str | None]  # None removes a variable.
+Environment = Mapping[str, str | None]  # A value of None removes the variable.
 
 
 class Site(Workloads, Runs, Links):
@@ -84,7 +84,7 @@ class Site(Workloads, Runs, Links):
 
     @contextmanager
     def tenant(self, name: str) -> Iterator[Self]:
-        """The same queue and workers, with a Kubernetes namespace and groups of its own, named after it."""
+        """Yield a site that shares this one's queue and workers, with a Kubernetes namespace and groups of its own."""
         tenant = copy.copy(self)
         tenant.name, tenant._groups, tenant._client = name, [], self.client
         with ExitStack() as cleanup:
@@ -101,7 +101,7 @@ class Site(Workloads, Runs, Links):
         hook_name: str = "lifecycle-manager",
         **hook_options: Any,
     ) -> "Group":
-        """An Auto Scaling group whose Nodes are Ready. Its hook targets this site's queue by default."""
+        """Make an Auto Scaling group whose Nodes are Ready. Its hook targets this site's queue by default."""
         name = name or f"{self.name}-group-{next(self._group_numbers)}"
         group = self.cloud.create_group(name, size, tags=tags)
         self._groups.append(name)
@@ -116,7 +116,7 @@ class Site(Workloads, Runs, Links):
         return group
 
     def env(self, changes: Environment | None = None) -> dict[str, str]:
-        """The whole environment of this site's workers and commands."""
+        """Return the whole environment of this site's workers and commands."""
         merged = {
             **clean_environment(),
             **self.lab.env(self.access_key),
@@ -167,7 +167,7 @@ class Site(Workloads, Runs, Links):
         return subprocess.run(
             [*PRODUCT, *args],
             input=input or "",
-            # Should the command be `serve`, its default would be every interface.
+            # If the command is `serve`, it would otherwise listen on every interface.
             env=self.env({"LIFECYCLE_MANAGER_LISTEN": f"{LOOPBACK}:{free_port()}", **(env or {})}),
             cwd=PRODUCT_FOLDER,
             capture_output=True,

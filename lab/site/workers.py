@@ -26,7 +26,7 @@ class Worker(Process):
         self.identity = f"{self.pid}@{socket.gethostname()}"
 
     def probe(self, path: str) -> int | None:
-        """The HTTP status of `path`, or None if the worker does not answer."""
+        """Return the HTTP status of `path`, or None if the worker does not answer."""
         try:
             return self._get(path).status
         except urllib3.exceptions.HTTPError:
@@ -39,7 +39,7 @@ class Worker(Process):
         return self._get("/metrics").data.decode()
 
     def logs(self) -> list[Json]:
-        """Its log lines. One that is not JSON, such as a traceback's, has the level `unstructured`."""
+        """Return the worker's log lines. One that is not JSON, such as a traceback's, has the level `unstructured`."""
         *lines, unfinished = self.output().split("\n")
         if not self.alive:
             lines.append(unfinished)

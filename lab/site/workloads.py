@@ -53,7 +53,7 @@ class Workloads:
         metadata: Json | None = None,
         wait: bool = True,
     ) -> Json:
-        """A pod with no controller, labelled app=name unless `labels` says otherwise."""
+        """Make a pod with no controller, labelled app=name unless `labels` says otherwise."""
         spec = {"nodeName": self.node_name(on), **(spec or {})}
         body = manifests.pod({"app": name, **(labels or {})}, annotations, spec, start, stop, grace)
         body["metadata"] |= {"name": name, **(metadata or {})}
@@ -83,7 +83,7 @@ class Workloads:
         spec: Json | None = None,
         wait: bool = True,
     ) -> Json:
-        """Pods labelled app=name within the group, and `on` one node while it is schedulable.
+        """Make pods labelled app=name within the group, placed `on` one node while that is schedulable.
 
         `annotations` go on the controller, and `spec` is merged into the pods' spec.
         """
@@ -114,7 +114,7 @@ class Workloads:
         name: str | None = None,
         spec: Json | None = None,
     ) -> Json:
-        """A disruption budget over app's pods, returned once the controller has counted them."""
+        """Make a disruption budget over the app's pods, and return it once the controller has counted them."""
         name = name or app
         path = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
         self.kube.create(path, manifests.budget(name, app, max_unavailable, min_available, spec))
@@ -136,7 +136,7 @@ class Workloads:
         )
 
     def records(self, app: str | None = None, on: "Instance | str | None" = None) -> list[PodRecord]:
-        """What the kubelets saw of this site's pods, past and present, oldest first."""
+        """Return what the kubelets saw of this site's pods, past and present, oldest first."""
         return [
             record
             for record in self.lab.kubelets.history.values()
@@ -147,17 +147,18 @@ class Workloads:
 
     def _wait_for_pods(self, app: str, count: int, start: float) -> None:
         def started() -> bool:
-            # The records cost nothing to read. Listing thousands of pods slows their own start.
+            # Check the kubelets' records first, because listing thousands of pods would slow their start.
             return len(self.records(app)) >= count and sum(map(_has_started, self.pods(app))) >= count
 
         until(started, f"{count} pods of {app} to start", 60 + start + count / 10)
 
     def _delete_workloads(self) -> None:
-        # The namespace goes first, so that no controller can replace a pod. Its own sweep starts 5 s later.
+        # The namespace is deleted first, so that no controller can replace a pod. Kubernetes would start to empty
+        # it only 5 s later, so that is done here.
         if self.kube.delete(self._core) is None:
             return
-        # Pods before their owners, or the garbage collector would delete each of them a second time. In
-        # pages, because the server gives one request a minute.
+        # Pods are deleted before their owners, or the garbage collector would delete each of them a second time.
+        # They are deleted in pages, because the server allows one request only a minute.
         page: Json | None = {"metadata": {"continue": ""}}
         while page and (token := page["metadata"].get("continue")) is not None:
             query = urlencode({"limit": DELETE_PAGE, "continue": token})

@@ -62,22 +62,23 @@ def test_the_drain_overlaps_the_wait_and_a_balancer_deleted_meanwhile_counts_as_
 
 def test_the_last_healthy_targets_are_not_pulled_until_another_is_healthy(served, balancer):
     group = served.group(3)
-    *doomed, replacement = group.instances
-    for number, instance in enumerate(doomed):
+    *terminating, replacement = group.instances
+    for number, instance in enumerate(terminating):
         served.pod(f"ingress-{number}", on=instance)
-    targets = balancer(doomed, delay=0)
-    with served.cloud.fault("hang", served.access_key, "DescribeTargetGroups"):  # Until both are doomed.
-        for instance in doomed:
+    targets = balancer(terminating, delay=0)
+    # The search for load balancers hangs until both instances are terminating.
+    with served.cloud.fault("hang", served.access_key, "DescribeTargetGroups"):
+        for instance in terminating:
             served.cloud.terminate(instance.id)
-        until(lambda: all(served.node(instance)["spec"].get("unschedulable") for instance in doomed))
+        until(lambda: all(served.node(instance)["spec"].get("unschedulable") for instance in terminating))
 
-    for instance in doomed:
+    for instance in terminating:
         assert "another healthy target" in until_blocked(served, instance)["summary"]
         assert states(served, targets, instance) == {"healthy"} and not is_labelled(served, instance)
     assert all(record.sigterm is None for record in served.records())
     served.cloud.register(targets, replacement.id)
 
-    assert [served.result(instance)["result"] for instance in doomed] == ["drained"] * 2
+    assert [served.result(instance)["result"] for instance in terminating] == ["drained"] * 2
 
 
 @pytest.mark.policy(lastTargetWait=3)
@@ -153,19 +154,19 @@ def test_without_deregistration_the_labels_stay_off_too(served, balancer):
 
 
 def test_twenty_terminations_on_three_replicas_share_their_scans_even_when_throttled(site, balancer):
-    site.cloud.elb_limits.scale = 5  # AWS's limits and our pace, both five times faster.
+    site.cloud.elb_limits.scale = 5  # AWS's limits and the workers' rate limiter both run five times faster.
     site.workers(3, "--balancer-api-rate", "15")
     group = site.group(21)
-    *doomed, survivor = group.instances
-    own = [balancer([instance, survivor], delay=3) for instance in doomed]
+    *terminating, survivor = group.instances
+    own = [balancer([instance, survivor], delay=3) for instance in terminating]
     for _ in range(180):
         balancer([survivor])
 
     try:
         with site.cloud.fault("throttle", site.access_key, "DescribeTargetHealth", rate=0.02):
-            for instance in doomed:
+            for instance in terminating:
                 site.cloud.terminate(instance.id)
-            assert [until_released(site, instance).outcome for instance in doomed] == ["CONTINUE"] * 20
+            assert [until_released(site, instance).outcome for instance in terminating] == ["CONTINUE"] * 20
     finally:
         site.cloud.elb_limits.scale = 1
 

@@ -1,4 +1,4 @@
-"""The bench at a tiny size: that it does the work and reports it whole. Nothing here judges speed."""
+"""A tiny benchmark does its work and reports all of it. Nothing here judges speed."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""The checker, on made-up evidence: a clean story, and that story with one thing wrong."""
+"""The checker is given made-up evidence: a clean story, and that story with one thing wrong."""
 
 from dataclasses import replace
 
@@ -78,7 +78,7 @@ class Story:
         ]
 
     def move_removal(self, name, time):
-        """Its last one."""
+        """Change the time of the pod's last eviction or deletion."""
         last = [removal for removal in self.seen.removals if removal.pod == name][-1]
         self.seen.removals[self.seen.removals.index(last)] = replace(last, time=time)
 
@@ -140,7 +140,7 @@ WRONGS = [
     ("drained in a held group", "i-held", lambda s: s.move_removal("held", 235)),
 ]
 
-# What would be a violation, each with the one circumstance that makes it right.
+# Each entry would be a violation, but for the one circumstance that excuses it.
 EXCUSES = {
     "a reply was lost": lambda s: (s.repeat_completion(), setattr(s.completion, "fault", "lose_reply")),
     "the worker died as it completed": lambda s: (

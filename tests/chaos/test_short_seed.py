@@ -4,7 +4,7 @@ import sys
 
 from lab.site.workers import PRODUCT_FOLDER
 
-# The rest would each add seconds of waiting, and have tests of their own under tests/faults.
+# The other kinds of fault would each add seconds of waiting, and have tests of their own in tests/faults.
 FAULTS = ("sigkill", "temporal-cut", "aws-losing-replies", "run-terminated", "run-wedged", "bad-roll")
 
 

@@ -49,7 +49,7 @@ def test_abort_and_skip_list_the_pods_that_would_die_and_ask(served, command):
     served.cloud.terminate(second.id)
     until_step(served, second, "slot")
 
-    # Its drain has not begun, so the run itself knows of no pod.
+    # The second node's drain has not begun, so its run knows of no pod.
     declined = command(served, "abort", second.id, input="n\n", expect=1)
     assert f"1 pod would die with it:\n    {served.namespace}/queued\n" in declined.out
     unattended = command(served, "skip", second.id, expect=1)

@@ -13,7 +13,7 @@ from tests.deploy.rendered import OWN_TEMPORAL, only, worker_pod
 ROLE = "arn:aws:iam::123456789012:role/lifecycle-manager"
 TOLERATION = {"key": "system", "operator": "Exists"}
 ARM = {"matchExpressions": [{"key": "kubernetes.io/arch", "operator": "In", "values": ["arm64"]}]}
-# Each lands in the worker's pod or container unchanged, under the name beside it.
+# Each of these values reaches the worker's pod or container unchanged, under the name beside it.
 PASSED_ON = {
     "nodeSelector": ("nodeSelector", {"pool": "system"}),
     "tolerations": ("tolerations", [TOLERATION]),
@@ -49,7 +49,7 @@ EVERY_OPTION = {
 
 @pytest.fixture(scope="module")
 def operator_kinds(lab):
-    """The Prometheus Operator's kinds, with no more of a schema than the fields that the chart sets."""
+    """Define the Prometheus Operator's kinds, with a schema of only the fields that the chart sets."""
 
     def fields(**properties):
         return {"type": "object", "properties": properties}

@@ -5,7 +5,7 @@ from lab.waiting import until
 
 
 def fewest_ready(records, since):
-    """The fewest pods that were at once ready and not asked to leave. The count falls only when one goes."""
+    """Return the fewest pods that were ready and not asked to leave. The count falls only when a pod goes."""
     spans = [(pod.ready, pod.deleted or pod.stopped or float("inf")) for pod in records if pod.ready]
     moments = [since, *(end for _, end in spans if since < end < float("inf"))]
     return min(sum(start <= moment < end for start, end in spans) for moment in moments)
@@ -24,7 +24,7 @@ def test_every_node_is_replaced_during_a_broken_rollout(site, release):
 
     site.cloud.terminate(first.id, replace=True)
     until(lambda: any(pod.evicted for pod in originals), "a worker to be evicted")
-    # The file is wrong too, so the old release's replicas come back only if they keep their own.
+    # The settings file is broken too, so the old release's replicas restart only if they keep their own file.
     release.apply(
         {"image": {"tag": "broken"}, "config": {"noSuchKey": 1}, "nodeSelector": {"lab/group": group.name}}
     )

@@ -1,4 +1,4 @@
-"""What the chart's values come to, read by the product from the files and variables of a rendered pod."""
+"""The product reads the chart's values correctly from the files and variables of a rendered pod."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ from worker.temporal import Connector
 
 @pytest.fixture
 def enter_pod(lab, render, monkeypatch, tmp_path):
-    """Gives this process what `kubectl exec` would, and returns the objects that were rendered."""
+    """Give this process the files and variables of the pod, and return the objects that were rendered."""
     core, made = "/api/v1/namespaces/default", []
 
     def enter(values, **secrets):

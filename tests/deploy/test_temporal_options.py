@@ -1,4 +1,4 @@
-"""The chart's ways to Temporal, tried against real servers."""
+"""The chart's options for connecting to Temporal, tried against real servers."""
 
 import asyncio
 import ssl
@@ -16,7 +16,7 @@ from lab.waiting import until
 
 @pytest.fixture
 def mutual_tls_address(lab):
-    """The lab's Temporal behind a listener that demands the lab's certificate."""
+    """Put the lab's Temporal behind a listener that demands the lab's certificate, and give its address."""
     credentials = lab.control_plane.credentials
     context = credentials.server_context()
     context.set_alpn_protocols(["h2"])

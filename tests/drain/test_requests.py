@@ -1,4 +1,4 @@
-"""What a drain asks of the API server, seen and spoilt by a proxy in front of it."""
+"""A drain's requests to the API server, which a proxy in front of the server records and fails."""
 
 import itertools
 from urllib.parse import parse_qs
@@ -58,7 +58,8 @@ def test_a_pod_recreated_elsewhere_between_listing_and_evicting_is_untouched(pro
         until(lambda: proxied.pods("db", on=other), "db-0 to be recreated")
 
     proxied.before_request("POST", "/db-0/eviction", recreate)
-    proxied.pod("slow", on=instance, stop=5)  # Keeps the drain there to send the held request.
+    # This pod keeps the drain running long enough to send the held request.
+    proxied.pod("slow", on=instance, stop=5)
     proxied.cloud.terminate(instance.id)
 
     assert proxied.result(instance)["result"] == "drained"

@@ -49,7 +49,7 @@ QUEUE_NAME = "lifecycle-manager.keikoproj.io/queue-name"
 
 
 def settings_of(command, *args):
-    """What the command's own options make of these arguments and the environment. It is not run."""
+    """Return the settings that the command would read from these arguments and the environment."""
     options = cli.commands[command].params
     fields = [option.name for option in options if option.name in FLAG_FIELDS]
     report = with_settings(fields)(lambda settings, **_: settings)
@@ -57,7 +57,7 @@ def settings_of(command, *args):
 
 
 def events_of(site, instance):
-    """The Node's events by reason, each as its type and the fields of its message."""
+    """Return the Node's events by reason, each as its type and the fields of its message."""
     found = {}
     selector = (
         f"involvedObject.kind=Node,involvedObject.name={site.node_name(instance)},source=lifecycle-manager"
@@ -68,7 +68,7 @@ def events_of(site, instance):
 
 
 def leave_in_progress(site, group, instance, queue, about=None):
-    """The old tool has deleted the message, and kept it on the Node."""
+    """Leave a termination as the old tool does: its message is off the queue, and is kept on the Node."""
     site.cloud.terminate((about := about or instance).id, notify=False)
     message = hook_message(about.id, group.name, LifecycleActionToken=action(site, about).token)
     annotate(site, instance, json.dumps({"MessageId": "1", "Body": json.dumps(message)}), queue)

@@ -33,7 +33,7 @@ def use_up_search_attributes(site):
 
 @pytest.fixture(scope="module")
 def cutover(lab):
-    """Everything is under way before the worker starts, so that the tests wait for it together."""
+    """Set up every case before the worker starts, so that the tests share one wait for it."""
     with lab.site(rules=RULES, policy=POLICY) as site:
         use_up_search_attributes(site)
         group, hurried = site.group(7), site.group(2, name=f"{site.name}-hurried")
@@ -73,7 +73,7 @@ def test_the_main_job_needs_only_the_old_grants(cutover):
     assert [(record.evicted, record.killed) for record in records] == [(True, False)] * 2
     assert ended.outcome == "CONTINUE" and ended.ended > max(record.stopped for record in records)
     assert site.cloud.targets(cutover.quick)[instance.id, 80] == "unused"
-    assert is_cordoned(site, instance)  # It may not be deleted.
+    assert is_cordoned(site, instance)  # The old tool's permissions do not allow deleting the Node.
 
 
 def test_work_in_progress_for_our_queue_is_adopted(cutover):
@@ -83,7 +83,8 @@ def test_work_in_progress_for_our_queue_is_adopted(cutover):
 
     assert action(site, instance).outcome == "CONTINUE"
     assert [record.evicted for record in site.records("adopted")] == [True]
-    assert site.node(instance)["metadata"]["annotations"][IN_PROGRESS] == ""  # Or the way back would redo it.
+    # The annotation is cleared, so that the old tool would not repeat the work after a rollback.
+    assert site.node(instance)["metadata"]["annotations"][IN_PROGRESS] == ""
 
 
 def test_another_queues_work_and_a_nodes_word_about_another_are_left_alone(cutover):

@@ -1,4 +1,4 @@
-"""Apart from the cutover's tests, because every worker of the lab's one cluster adopts such a Node."""
+"""This is kept apart from the cutover tests, because every worker in the lab adopts a Node that names no queue."""
 
 from tests.drop_in.old_tool import leave_in_progress
 from tests.stories import until_released

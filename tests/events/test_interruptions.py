@@ -20,7 +20,7 @@ def test_a_blocked_pod_gets_sigterm_its_grace_before_the_reclaim(broadcast, noti
 
     until(lambda: broadcast.records("stuck")[0].stopped, "the pod to stop")
     record = broadcast.records("stuck")[0]
-    assert record.sigterm >= reclaim - 4 - 5  # Its grace, and the time for its volumes.
+    assert record.sigterm >= reclaim - 4 - 5  # The pod gets 4 s of grace, and 5 s are kept for its volumes.
     assert (record.evicted, record.killed) == (False, False)
     assert 1 <= record.grace <= 4
 

@@ -17,12 +17,12 @@ async def kept_in(client):
 
 
 def until_refused(worker):
-    until(lambda: not worker.alive, "the trial to stop")
+    until(lambda: not worker.alive, "the dry run to stop")
     assert worker.exit_code == 2
     return worker.output()
 
 
-def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real_deployment(make_site):
+def test_a_dry_run_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real_deployment(make_site):
     site = make_site(intercept=True)
     old_tools_queue = site.cloud.create_queue(f"{site.name}-old")
     topic = site.cloud.create_topic(site.name, [old_tools_queue, site.queue])
@@ -39,7 +39,7 @@ def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real
         "gates": [{"name": "back_up", "when": "before-drain", "function": "lifecycle-gate-backup"}],
         "groups": [{"name": group.name, "lifecycleHooks": hooks}],
     }
-    trial = site.worker(
+    dry_run = site.worker(
         "--dry-run", "--sweep-interval=1", "--hook-sync-interval=1", "--polling-interval=1", config=config
     )
 
@@ -81,20 +81,20 @@ def test_a_trial_says_what_it_would_do_touches_nothing_and_gives_way_to_the_real
     assert errors(site) == []
 
     site.worker("--sweep-interval=0")
-    assert "a real deployment serves the queue" in until_refused(trial)
+    assert "a real deployment serves the queue" in until_refused(dry_run)
     site.cloud.terminate(other.id)
     assert site.result(other)["result"] == "drained"
     assert "a real deployment serves the queue" in until_refused(site.worker("--dry-run", wait=False))
 
 
-def test_a_trial_leaves_alone_a_queue_that_a_hook_notifies_directly(site):
-    trial = site.worker("--dry-run", "--polling-interval=1")
+def test_a_dry_run_leaves_alone_a_queue_that_a_hook_notifies_directly(site):
+    dry_run = site.worker("--dry-run", "--polling-interval=1")
     group = site.group()
-    until_queue_is_empty(site)  # The new hook's test message.
+    until_queue_is_empty(site)  # A new hook sends a test message, which has to be gone first.
 
     site.cloud.terminate(group.instances[0].id)
 
-    assert f"hook lifecycle-manager of group {group.name}" in until_refused(trial)
+    assert f"hook lifecycle-manager of group {group.name}" in until_refused(dry_run)
     polls = len(site.cloud.calls_to("ReceiveMessage", site.access_key))
     assert "would leave it unanswered" in until_refused(site.worker("--dry-run", wait=False))
     assert len(site.cloud.calls_to("ReceiveMessage", site.access_key)) == polls

@@ -7,14 +7,18 @@ from tests.stories import epoch, is_cordoned, until_step
 SURGE = {"lifecycle-manager/surge": "true"}
 
 
-def explain(site, *args, **options):
-    done = site.cli("explain", *args, "--output", "json", **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)
+@pytest.fixture
+def explain(forks):
+    def run(site, *args, **options):
+        done = forks.cli(site, "explain", *args, "--output", "json", **options)
+        assert (done.returncode, done.stderr) == (0, "")
+        return json.loads(done.stdout)
+
+    return run
 
 
 def by_app(node):
-    """The forecast's pods under the first word of their names, in order."""
+    """Group the forecast's pods by the first word of their names, keeping their order."""
     apps = {}
     for pod in node["pods"]:
         apps.setdefault(pod["name"].split("/")[1].split("-")[0], []).append(pod)
@@ -23,7 +27,7 @@ def by_app(node):
 
 @pytest.fixture
 def deny_evictions(lab):
-    """An admission policy, which only the API server can apply."""
+    """Deny evictions with an admission policy, which only the API server can apply."""
     base, made = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic", []
 
     def deny(site, pod):
@@ -50,7 +54,7 @@ def deny_evictions(lab):
 
 
 @pytest.mark.policy(drainTimeout=3, drainRetries=1, evictLast=["app=last"])
-def test_a_real_drain_does_what_was_predicted(served, deny_evictions):
+def test_a_real_drain_does_what_was_predicted(explain, served, deny_evictions):
     group = served.group(2)
     instance = group.instances[0]
     served.pod("guarded", on=instance)
@@ -120,7 +124,7 @@ def test_a_real_drain_does_what_was_predicted(served, deny_evictions):
 
 
 @pytest.mark.policy(drainTimeout=1, drainRetries=1, holdAfterForced=1, capacityWait=600)
-def test_the_wait_for_capacity_and_the_hold_come_as_predicted(served):
+def test_the_wait_for_capacity_and_the_hold_come_as_predicted(explain, served):
     group = served.group(2)
     first, second = group.instances
     served.deployment("stuck", 1, group, on=first)
@@ -143,7 +147,7 @@ def test_the_wait_for_capacity_and_the_hold_come_as_predicted(served):
     assert "1 forced drains" in hold["reason"]
 
 
-def test_a_group_is_explained_with_temporal_away_and_rights_only_to_read(make_site, lab, request):
+def test_a_group_is_explained_with_temporal_away_and_rights_only_to_read(explain, make_site, lab, request):
     kinds = {"": ["nodes", "pods"], "policy": ["poddisruptionbudgets"], "apps": ["deployments"]}
     site = make_site(
         rules=[
@@ -205,8 +209,8 @@ def test_a_group_is_explained_with_temporal_away_and_rights_only_to_read(make_si
         (("--group", "no-such-group"), "in a group no-such-group"),
     ],
 )
-def test_a_wrong_target_gets_one_line(shared_site, args, said):
-    done = shared_site.cli("explain", *args)
+def test_a_wrong_target_gets_one_line(forks, shared_site, args, said):
+    done = forks.cli(shared_site, "explain", *args)
 
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()

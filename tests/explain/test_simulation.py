@@ -1,4 +1,4 @@
-"""The endings that a real drain takes too long to show."""
+"""The simulation predicts the endings that a real drain would take too long to show."""
 
 from activities.drain.plan import Situation
 from activities.forecast.evictions import Account, Evictions
@@ -23,8 +23,8 @@ def budget(allowed, **fields):
 
 def play(pods, account, pending=(), dead_kubelet_wait=float("inf"), **terms):
     start = Situation(pods=pods, **{"patience_left": 900, "work_left": 3600} | terms)
-    rehearsal = Simulation(start, Evictions([account], pending, {}), dead_kubelet_wait)
-    return rehearsal.play(), [(each.outcome, each.after) for each in rehearsal.pods]
+    simulation = Simulation(start, Evictions([account], pending, {}), dead_kubelet_wait)
+    return simulation.play(), [(each.outcome, each.after) for each in simulation.pods]
 
 
 def test_a_budget_lets_pods_go_in_turn_only_if_something_replaces_them():
@@ -63,15 +63,15 @@ def test_pending_pods_and_surplus_unhealthy_ones_need_no_allowance():
 
 
 def test_a_workload_survives_by_a_ready_replica_on_a_node_that_stays():
-    rehearsal = Simulation(Situation(pods=(pod("a"),)), Evictions([], (), {}))
-    rehearsal.play()
+    simulation = Simulation(Situation(pods=(pod("a"),)), Evictions([], (), {}))
+    simulation.play()
 
-    def outages(sibling, doomed=()):
-        return [each.replicas for each in find_outages([pod("a"), sibling], rehearsal.pods, doomed)]
+    def outages(sibling, terminating=()):
+        return [each.replicas for each in find_outages([pod("a"), sibling], simulation.pods, terminating)]
 
     assert outages(pod("b", node="there")) == []
     assert outages(pod("b", node="there", ready=False)) == [1]
-    assert outages(pod("b", node="there"), doomed=["there"]) == [2]
+    assert outages(pod("b", node="there"), terminating=["there"]) == [2]
 
 
 def test_past_forced_drains_count_towards_a_hold_and_a_hold_on_all_covers_the_group():

@@ -23,7 +23,7 @@ from tests.stories import (
 
 
 def patience_saved(site, instance):
-    """What the drain has spent, as of its last heartbeat to Temporal."""
+    """Return the patience that the drain has spent, as of its last heartbeat to Temporal."""
     drain = pending(site, instance, "drain")
     saved = drain.heartbeat_details.payloads if drain else ()
     return json.loads(saved[0].data)["patience"] if saved else 0
@@ -40,7 +40,7 @@ def test_heartbeats_evictions_and_patience_go_on_when_the_draining_worker_ends(s
     assert code == {"stop": 0, "kill": -9}[end]
     draining_worker(site, instance)
     let_heartbeats_pass(site, instance, 2)
-    site.signal(instance, "extend", 0)  # Brings the clocks from the activity into the status.
+    site.signal(instance, "extend", 0)  # This signal brings the clocks from the activity into the status.
     until_status(
         site, instance, lambda status: status["patience_left"] < 895, "the patience to have carried over"
     )
@@ -95,7 +95,7 @@ def test_the_sweep_finds_an_instance_whose_message_never_came_and_dates_it(site)
     until_noted(site, ours, "hook by-sns is open")
     deadline = site.status(ours)["deadline"]
     assert abs(epoch(deadline) - (action(site, ours).started + 5000)) <= 1
-    site.cloud.send(site.queue, action(site, ours).message)  # It was only late.
+    site.cloud.send(site.queue, action(site, ours).message)  # The message was not lost after all, only late.
     until_queue_is_empty(site)
     site.kube.delete(f"/api/v1/namespaces/{site.namespace}/pods/job")
     assert site.result(ours)["result"] == "drained"

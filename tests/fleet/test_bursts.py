@@ -16,24 +16,26 @@ def test_bursts_far_above_the_slots_expire_no_hook_and_leave_nothing_behind_in_t
     worker = site.worker("--sweep-interval", "0", *(word for pair in options.items() for word in pair))
 
     def burst():
-        before, doomed = metric([worker], "runs_total"), site.group(20, heartbeat_timeout=30).instances
-        for instance in doomed:
+        before, terminating = metric([worker], "runs_total"), site.group(20, heartbeat_timeout=30).instances
+        for instance in terminating:
             site.cloud.terminate(instance.id)
-        assert [site.result(instance)["result"] for instance in doomed] == ["drained"] * 20
-        assert {action(site, instance).outcome for instance in doomed} == {"CONTINUE"}
+        assert [site.result(instance)["result"] for instance in terminating] == ["drained"] * 20
+        assert {action(site, instance).outcome for instance in terminating} == {"CONTINUE"}
         until(lambda: metric([worker], "runs_total") == before + 20, "the runs to be counted")
-        return doomed, samples(worker)
+        return terminating, samples(worker)
 
-    (_, first), (doomed, second) = burst(), burst()
+    (_, first), (terminating, second) = burst(), burst()
 
     ours = [{key for key in each if key[0].startswith("lifecycle_manager_")} for each in (first, second)]
     assert ours[0] == ours[1]
-    assert not any(word in repr(key) for key in second for word in (doomed[0].id, doomed[0].group))
+    assert not any(word in repr(key) for key in second for word in (terminating[0].id, terminating[0].group))
     memory = ("process_resident_memory_bytes",)
     assert second[memory] - first[memory] < 20 * MIB
     assert errors(site) == []
-    # The two timing settings that no other story shows.
+    # No other test shows that --polling-interval and --takeover-time take effect.
     polls = site.cloud.calls_to("ReceiveMessage", site.access_key)
     assert {call.params["WaitTimeSeconds"] for call in polls} == {2}
-    scheduled = [event.activity_task_scheduled_event_attributes for event in site.history(doomed[0]).events]
+    scheduled = [
+        event.activity_task_scheduled_event_attributes for event in site.history(terminating[0]).events
+    ]
     assert {each.heartbeat_timeout.seconds for each in scheduled if each.activity_id} == {9}

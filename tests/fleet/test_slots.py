@@ -37,19 +37,19 @@ def queue_behind(site, holder):
 def test_with_two_slots_on_two_replicas_all_are_cordoned_first_and_no_pod_moves_twice(site):
     site.workers(2, "--max-drain-concurrency", "2")
     group = site.group(10)
-    doomed = group.instances[:8]
-    for number, instance in enumerate(doomed):
+    terminating = group.instances[:8]
+    for number, instance in enumerate(terminating):
         site.deployment(f"app-{number}", 1, group, on=instance, stop=1, start=0)
     gate = site.budget("none", max_unavailable=0, spec={"selector": {}})
 
-    for instance in doomed:
+    for instance in terminating:
         site.cloud.terminate(instance.id)
-    until(lambda: all(is_cordoned(site, instance) for instance in doomed), "all to be cordoned")
-    assert all(action(site, instance).heartbeats for instance in doomed)
+    until(lambda: all(is_cordoned(site, instance) for instance in terminating), "all to be cordoned")
+    assert all(action(site, instance).heartbeats for instance in terminating)
     unblock(site, gate["metadata"]["name"])
 
-    assert [site.result(instance)["result"] for instance in doomed] == ["drained"] * 8
-    assert most_at_once(drain_spans(site, doomed)) <= 2
+    assert [site.result(instance)["result"] for instance in terminating] == ["drained"] * 8
+    assert most_at_once(drain_spans(site, terminating)) <= 2
     assert sum(record.evicted for record in site.records()) == 8
     assert errors(site) == []
 
@@ -82,7 +82,7 @@ def test_a_run_keeps_the_policy_that_its_groups_tag_gave_it_at_the_start(site):
 
     assert old.stop() == 0
     site.worker("--drain-timeout", "1")
-    site.signal(instance, "extend", 1)  # Makes the new worker start the drain afresh.
+    site.signal(instance, "extend", 1)  # This signal makes the new worker start the drain afresh.
 
     status = until_status(
         site, instance, lambda s: s["patience_ends"] and s["timeline"][-1]["text"][:6] == "signal", "it"

@@ -28,14 +28,14 @@ class Outcome:
 
     @property
     def did(self):
-        """What it did with each thing, by the thing's name. The command must have succeeded."""
+        """Return what the command did with each thing, by name. The command must have succeeded."""
         assert self.code == 0, self.err
         return {row["name"]: row["action"] for row in self.rows}
 
 
 @pytest.fixture
 def cloud():
-    """An account of its own, since these commands look at every group."""
+    """Each test gets an account of its own, because these commands look at every group."""
     with Cloud() as running:
         yield running
 

@@ -21,7 +21,7 @@ def role(cloud, name="notifier"):
 
 
 def sync_policy():
-    """That of workers which keep hooks in place."""
+    """Return the IAM policy of workers that keep hooks in place."""
     extra = json.loads((DEPLOY / "iam-policy-hook-sync.json").read_text())
     return {"Statement": iam_policy()["Statement"] + extra["Statement"]}
 

@@ -3,7 +3,7 @@ import pytest
 from lab.waiting import until
 from tests.hooks.declarations import LAUNCHING, TERMINATING, hook, on, role, writes
 
-# As `kubectl get awsmachinepool -o yaml` prints it: keys in order, and durations as Go spells them.
+# This is how `kubectl get awsmachinepool -o yaml` prints hooks, with sorted keys and Go's durations.
 PASTED = """\
 groups:
 - name: pool-*

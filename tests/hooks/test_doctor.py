@@ -14,8 +14,9 @@ from worker.commands.checks.probes import aws_probes
 
 @pytest.fixture
 def doctor(in_process, monkeypatch):
-    """As the site's workers, and about the groups tagged with its name, since sites share their Nodes."""
-    monkeypatch.setattr("worker.logs.configure_logging", lambda _: None)  # It would outlast the test.
+    """Run `doctor` with the workers' permissions, on only this site's groups, because sites share their Nodes."""
+    # The logging configuration would outlast the test.
+    monkeypatch.setattr("worker.logs.configure_logging", lambda _: None)
 
     def run(site, *args, **options):
         return in_process(site.env(), "doctor", "--managed-tag", site.name, *args, **options)

@@ -1,4 +1,4 @@
-"""One pass of the Schedule, without Temporal."""
+"""One pass of the activity that keeps declared hooks in place, run without Temporal."""
 
 import asyncio
 

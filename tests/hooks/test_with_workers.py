@@ -1,4 +1,4 @@
-"""The Schedule that keeps hooks in place, and leaving."""
+"""Running workers keep declared hooks in place, and `unenroll` removes what they leave."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -36,10 +36,10 @@ def test_the_schedule_keeps_declared_hooks_in_place_and_workers_answer_only_ours
     ]
     worker = site.worker(*SYNCING, config={"groups": [{"tags": {site.name: "*"}, "lifecycleHooks": hooks}]})
 
-    doomed, group = (site.group(size, hook=False, tags={site.name: "owned"}) for size in (0, 1))
-    until(lambda: len(doomed.hooks) == len(group.hooks) == 3, "the new groups to get their hooks")
+    deleted, group = (site.group(size, hook=False, tags={site.name: "owned"}) for size in (0, 1))
+    until(lambda: len(deleted.hooks) == len(group.hooks) == 3, "the new groups to get their hooks")
 
-    cloud.delete_group(doomed.name)
+    cloud.delete_group(deleted.name)
     group.has_pool = True
     cloud.put_hook(group.name, "drain", heartbeat_timeout=30)
     scaling = cloud.client("autoscaling")

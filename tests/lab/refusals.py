@@ -3,7 +3,7 @@ from botocore.exceptions import ClientError
 
 
 def refusal(call, **params):
-    """The error with which AWS answers the call."""
+    """Return the error with which AWS answers the call."""
     with pytest.raises(ClientError) as caught:
         call(**params)
     return caught.value.response["Error"]

@@ -17,12 +17,12 @@ def evict(site, name):
 
 def test_a_budget_refuses_until_the_replacement_is_ready_elsewhere(site):
     group = site.group(2)
-    doomed, other = group.instances
-    site.deployment("web", 3, group, on=doomed, stop=1)
+    terminating, other = group.instances
+    site.deployment("web", 3, group, on=terminating, stop=1)
     site.budget("web", max_unavailable=1)
-    first, second, _ = site.records("web", on=doomed)
+    first, second, _ = site.records("web", on=terminating)
     assert site.kube.kubectl("cordon", site.node_name(other)).returncode == 0
-    assert site.kube.kubectl("cordon", site.node_name(doomed)).returncode == 0
+    assert site.kube.kubectl("cordon", site.node_name(terminating)).returncode == 0
 
     evict(site, first.name)
     with pytest.raises(KubeError, match="429"):

@@ -14,12 +14,12 @@ from lab.kubelets import PodRecord
 def good_drain():
     """A pod leaves every 10 s, and its replacement is ready 5 s later."""
     old = [
-        PodRecord("ns", "old", "uid", "doomed", {}, 1, ready=1, deleted=at, stopped=at + 2, evicted=True)
+        PodRecord("ns", "old", "uid", "terminating", {}, 1, ready=1, deleted=at, stopped=at + 2, evicted=True)
         for at in (10, 20, 30, 40)
     ]
     new = [PodRecord("ns", "new", "uid", "other", {}, at, ready=at + 5) for at in (10, 20, 30, 40)]
     action = SimpleNamespace(ended=43, outcome="CONTINUE")
-    return Evidence("doomed", old + new, [action], 1, node_remains=False, killed_at=12, result="drained")
+    return Evidence("terminating", old + new, [action], 1, node_remains=False, killed_at=12, result="drained")
 
 
 def failures(evidence):

@@ -21,7 +21,7 @@ def restarts(site, name):
 
 
 def fewest_ready(site, app):
-    """At the moments when one of its pods was told to stop."""
+    """Return the fewest pods that were ready at any moment when one of the app's pods was told to stop."""
     records = site.records(app)
     return min(
         sum((other.ready or math.inf) <= gone.sigterm < (other.sigterm or math.inf) for other in records)
@@ -72,24 +72,24 @@ def test_by_policy_a_budget_that_never_allows_is_got_past_without_force(served):
 def test_two_nodes_and_a_killed_worker_restart_a_deployment_once_and_it_never_goes_down(site):
     site.workers(2, "--sweep-interval", "0")
     group = site.group(2)
-    doomed = group.instances
+    terminating = group.instances
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     spec = {"topologySpreadConstraints": [{**spread, "labelSelector": {"matchLabels": {"app": "web"}}}]}
     site.deployment("web", 2, group, annotations=SURGE, spec=spec)
     site.budget("web", max_unavailable=0)
-    assert all(site.pods("web", on=instance) for instance in doomed)
+    assert all(site.pods("web", on=instance) for instance in terminating)
 
-    for instance in doomed:  # With no node left, the new pod stays Pending.
+    for instance in terminating:  # With no node left, the new pod stays Pending.
         site.kube.patch(f"/api/v1/nodes/{site.node_name(instance)}", {"spec": {"unschedulable": True}})
-    for instance in doomed:
+    for instance in terminating:
         site.cloud.terminate(instance.id)
-    for instance in doomed:
+    for instance in terminating:
         assert "web is starting its replacement" in until_surging(site, instance)["pods"][0]["reason"]
-    draining_worker(site, doomed[0]).kill()
-    draining_worker(site, doomed[0])
+    draining_worker(site, terminating[0]).kill()
+    draining_worker(site, terminating[0])
     site.cloud.add_instance(group.name)
 
-    assert [site.result(instance)["result"] for instance in doomed] == ["drained"] * 2
+    assert [site.result(instance)["result"] for instance in terminating] == ["drained"] * 2
     assert (restarts(site, "web"), fewest_ready(site, "web")) == (1, 2)
     assert errors(site) == []
 

@@ -61,13 +61,13 @@ def test_slots_fill_up_to_both_limits_and_no_further_oldest_first(queue):
 
 
 @pytest.mark.parametrize(
-    ("healthy", "doomed", "is_last"),
+    ("healthy", "terminating", "is_last"),
     [("a", "", True), ("ab", "", False), ("ab", "b", True), ("abc", "b", False), ("b", "b", False)],
 )
-def test_the_last_healthy_target_counts_doomed_nodes_as_gone(healthy, doomed, is_last):
+def test_the_last_healthy_target_counts_terminating_nodes_as_gone(healthy, terminating, is_last):
     targets = [Target(instance_id=name, healthy=name in healthy) for name in "abc"]
 
-    assert is_last_healthy("a", targets, lambda name: name in doomed) is is_last
+    assert is_last_healthy("a", targets, lambda name: name in terminating) is is_last
 
 
 def test_later_rules_win_and_the_time_limit_grows_to_fit_them():
@@ -110,10 +110,10 @@ def test_what_is_no_duration(text):
 
 
 @given(st.sampled_from(SignalName), json_values)
-def test_any_payload_gives_an_instruction_that_prints_on_one_line(order, payload):
-    instruction = read_signal(order, payload)
+def test_any_payload_gives_a_signal_that_prints_on_one_line(name, payload):
+    signal = read_signal(name, payload)
 
-    assert instruction.order == order and str(instruction).isprintable()
+    assert signal.order == name and str(signal).isprintable()
 
 
 def test_a_string_names_a_step_or_a_duration_where_it_can():

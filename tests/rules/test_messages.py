@@ -89,7 +89,7 @@ def test_an_unreadable_message_names_its_fault(body, cause):
 
 
 def assert_harmless(body):
-    """The parser refuses it in its own words, or gives notices that can be stored and read back."""
+    """The parser must either refuse the message with its own error, or give events that can be stored and read."""
     try:
         reading = read_message(body, NOW)
     except Unreadable:

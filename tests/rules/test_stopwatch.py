@@ -1,4 +1,4 @@
-"""A wait is charged from a clock that the whole worker shares, and that advances a span at a time."""
+"""A wait's time is taken from a clock that the whole worker shares, and that advances in jumps."""
 
 import pytest
 

@@ -52,6 +52,6 @@ class Endpoint:
         self._server.server_close()
 
     def about(self, text):
-        """The bodies that mention the text, in order and without repeated deliveries."""
+        """Return the bodies that mention the text, in order and without repeated deliveries."""
         bodies = (json.dumps(post.body) for post in self.posts)
         return [json.loads(body) for body in dict.fromkeys(bodies) if text in body]

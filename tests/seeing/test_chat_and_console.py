@@ -55,7 +55,7 @@ def test_a_hanging_endpoint_delays_nothing(chat):
 
     assert until_released(site, instance).outcome == "CONTINUE"
     until(lambda: site.node(instance) is None, "the Node to be deleted")
-    # The run has neither been answered about its start, nor given up on that.
+    # The webhook call about the run's start is still open: it has had no answer, and has not timed out.
     [hanging] = until(lambda: chat.slack.about(site.node_name(instance)), "the first delivery")
     assert "cordoned" in hanging["text"] and "webhook" not in timeline(site.status(instance))
     chat.slack.answering.set()

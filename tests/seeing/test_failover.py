@@ -20,10 +20,11 @@ def test_sums_over_replicas_stay_true_through_a_kill_and_replay(site):
     until_gauges_read([first, second], 1)
     assert metric([first, second], "successful_events_total") == 1
 
-    first.kill()  # Its count of 1 lives on in Prometheus.
+    first.kill()  # Prometheus would keep the count of 1 that this worker reported.
 
     until_gauges_read([second], 1)
-    assert site.status(earlier)["result"] == "drained"  # Answered by replaying the whole run.
+    # The second worker answers this query by replaying the whole run.
+    assert site.status(earlier)["result"] == "drained"
     assert metric([second], "runs_total") == 0
     unblock(site)
     site.result(instance)

@@ -45,7 +45,7 @@ def seen(lab):
         flags = "--cluster-name=blue", "--hold-after-forced=1", "--sweep-interval=0", "--log-level=debug"
         worker = site.worker(*flags, env={"LIFECYCLE_MANAGER_WEBHOOK_URL": webhook.url})
         idle = worker.metrics()
-        site.cloud.send(site.queue, HOSTILE.replace("\x1b", ""))  # SQS carries no escapes.
+        site.cloud.send(site.queue, HOSTILE.replace("\x1b", ""))  # SQS does not carry escape characters.
 
         webhook.status = 503
         site.cloud.terminate(instance.id)
@@ -162,7 +162,7 @@ def test_every_metric_and_label_in_the_alerts_and_the_dashboard_exists(seen):
         named += re.findall(r"\w+", " ".join(re.findall(r"\bby \((.*?)\)", query)))
         assert set(named) <= series[0].keys(), query
         for label, values in re.findall(r'(\w+)=~?"(.*?)"', query):
-            if label != "namespace":  # Prometheus adds it.
+            if label != "namespace":  # Prometheus adds this label itself.
                 assert set(values.split("|")) <= {labels.get(label) for labels in series}, query
 
 

@@ -22,7 +22,7 @@ from tests.stories import (
 def test_bad_messages_before_a_hook_are_counted_and_deleted_and_the_hook_is_handled(served):
     until_queue_is_empty(served)
     before = metric(served.started_workers, "messages_total", outcome="unreadable")
-    instance = served.group(1).instances[0]  # Its hook sends the test notification.
+    instance = served.group(1).instances[0]  # Making the group's hook sends a test notification.
     bad = [
         "{}",
         "not json \x1b[2J",

@@ -30,7 +30,7 @@ def test_a_hook_drains_its_node_releases_the_instance_and_deletes_the_node(serve
     assert action(served, instance).outcome == "CONTINUE"
     assert action(served, instance).ended > max(record.stopped for record in records)
     assert served.node(instance) is None
-    # These two are scheduled only when a local attempt is not enough.
+    # `identify` and `deregister` are scheduled only when a local attempt is not enough.
     steps = [name for name in activities_in(served, instance) if name not in ("identify", "deregister")]
     assert steps == ["heartbeat", "cordon", "drain", "complete", "delete_node"]
 
@@ -51,16 +51,18 @@ def test_three_replicas_given_every_message_three_times_complete_each_hook_once(
     group = site.group(7)
     site.deployment("web", 14, group, stop=1)
     site.budget("web", max_unavailable=3)
-    doomed = group.instances[:6]
+    terminating = group.instances[:6]
 
-    for instance in doomed:
+    for instance in terminating:
         site.cloud.terminate(instance.id, copies=3)
 
-    for instance in doomed:
+    for instance in terminating:
         assert until_released(site, instance).outcome == "CONTINUE"
         site.result(instance)
     until_queue_is_empty(site)
-    assert [len(calls_about(site, "CompleteLifecycleAction", instance)) for instance in doomed] == [1] * 6
+    assert [len(calls_about(site, "CompleteLifecycleAction", instance)) for instance in terminating] == [
+        1
+    ] * 6
     assert not any(record.killed for record in site.records())
     assert errors(site) == []
 

@@ -39,7 +39,7 @@ def test_hold_stops_evicting_and_keeps_the_instance_until_resume(served):
     signal_with_cli(served, instance, "hold")
     until_idle(served, instance)
     unblock(served)
-    let_heartbeats_pass(served, instance, 3)  # Longer than a drain would wait before asking again.
+    let_heartbeats_pass(served, instance, 3)  # This is longer than a drain would wait before it asked again.
 
     assert served.status(instance)["held"]
     assert served.records("stuck", on=instance)[0].sigterm is None
