@@ -37,43 +37,53 @@ def free_port() -> int:
 
 
 def clean_environment() -> dict[str, str]:
-    """The current environment without anything that could lead a child to a real cluster or account."""
+    """Return the current environment without anything that could lead a child to a real cluster or account."""
     return {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(USER_SETTINGS) and not name.lower().endswith("_proxy")
-        # The image holds compiled modules. Without them, each workflow's sandbox would compile its own.
+        # Children cache bytecode, as the image does. Otherwise each workflow's sandbox would compile its modules
+        # again.
         if name != "PYTHONDONTWRITEBYTECODE"
     }
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
+    """Called in a new child, this has Linux kill it when its parent ends."""
     if _prctl is not None:
         _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() != parent:
             os._exit(1)
 
 
+def spawn(
+    command: Sequence[str | Path], log: Path, env: Mapping[str, str], cwd: Path
+) -> "subprocess.Popen[bytes]":
+    with log.open("ab") as output:
+        return _spawner.submit(
+            lambda: subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,  # Ctrl-C reaches only the lab, which stops things in order.
+                preexec_fn=partial(die_with, os.getpid()),
+            )
+        ).result()
+
+
 class Process:
     """A running child whose output goes to a file."""
+
+    _spawn = staticmethod(spawn)  # The tests replace this for workers, which they fork to save the imports.
 
     def __init__(
         self, command: Sequence[str | Path], log: Path, env: Mapping[str, str], cwd: Path | None = None
     ) -> None:
         self.log = log
-        with log.open("ab") as output:
-            self._child = _spawner.submit(
-                lambda: subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=env,
-                    cwd=cwd or log.parent,
-                    start_new_session=True,  # Ctrl-C reaches only the lab, which stops things in order.
-                    preexec_fn=partial(_die_with, os.getpid()),
-                )
-            ).result()
+        self._child = self._spawn(command, log, env, cwd or log.parent)
         self.pid = self._child.pid
 
     @property
@@ -88,7 +98,7 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def wait_until(self, condition: Callable[[], object], what: str, timeout: float = 90) -> None:
-        """Wait for a sign of life. If the process ends or stays silent, fail with its last words."""
+        """Wait for the condition. If the process ends or time runs out, fail with the end of its output."""
         try:
             until(lambda: not self.alive or condition(), what, timeout)
         except TimeoutError:
@@ -97,7 +107,7 @@ class Process:
             raise LabError(f"Waited for {what}, but it exited with {self.exit_code}.\n{self._last_words()}")
 
     def stop(self, timeout: float = 30) -> int:
-        """Send SIGTERM and return the exit code. A process that overstays is killed, and returns -9."""
+        """Send SIGTERM and return the exit code. A process that does not end in time is killed, giving -9."""
         self._child.terminate()
         self.thaw()
         try:

@@ -4,8 +4,9 @@ import hashlib
 import os
 import secrets
 import signal
+import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ os.environ.update(
     TEMPORAL_CONFIG_FILE=os.devnull,
     NO_PROXY=exempt,
     no_proxy=exempt,
-    # Several labs share the cores. Their Go servers then waste much less on idle threads and on collecting.
+    # Several labs share the cores. These two settings cut what their Go servers spend on idle threads and garbage.
     GOMAXPROCS="1",
     GOGC="250",
 )
@@ -43,8 +44,19 @@ settings.load_profile("seeded")
 
 SITES = pytest.StashKey[list]()
 LOG_LINES = 150
-SLOW_FOLDERS = ("faults", "chaos", "termination", "drain", "balancers", "fleet", "events")
-QUICK_FOLDERS = ("lab", "replay", "rules")
+# These files take longest. A folder that is named nowhere comes between the slow and the quick ones.
+SLOW_FILES = (
+    "chaos/test_short_seed.py",
+    "deploy/test_replacing_every_node.py",
+    "faults/test_temporal_outages.py",
+    "faults/test_outages.py",
+    "faults/test_workers.py",
+    "drain/test_clocks.py",
+    "bench/test_bench.py",
+    "balancers/test_deregistration.py",
+)
+SLOW_FOLDERS = ("faults", "termination", "explain", "drain", "fleet", "events", "rolling", "seeing", "workflows")
+QUICK_FOLDERS = ("lab", "replay", "core", "rules")
 
 
 def pytest_addoption(parser):
@@ -53,15 +65,43 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """Long files go first, so that no process is left running one alone at the end."""
-    order = {name: place for place, name in enumerate((*SLOW_FOLDERS, None, *QUICK_FOLDERS))}
-    items.sort(key=lambda item: order.get(item.path.parent.name, order[None]))
+    places = {name: place for place, name in enumerate((*SLOW_FILES, *SLOW_FOLDERS, None, *QUICK_FOLDERS))}
+
+    def place_of(item):
+        folder = item.path.parent.name
+        return places.get(f"{folder}/{item.path.name}", places.get(folder, places[None]))
+
+    items.sort(key=place_of)
 
 
 @pytest.fixture(scope="session")
-def lab(request):
-    from lab import Lab  # Tests that need no servers do not pay for the import.
+def running_labs():
+    """Holds this process's lab once it is up, for fixtures that can share it but should not start it."""
+    return []
 
-    with Lab() as running:
+
+@pytest.fixture(scope="session")
+def forks():
+    """While this fixture is up, every worker is a fork of one process that has imported the product."""
+    from lab.site.workers import Worker
+    from tests.forks import ForkServer
+
+    with (
+        tempfile.TemporaryDirectory(prefix="lifecycle-forks-") as folder,
+        closing(ForkServer(Path(folder))) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(Worker, "_spawn", server.spawn)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def lab(request, running_labs, forks):
+    from lab import Lab, Site  # Tests that need no servers do not pay for the import.
+
+    with Lab() as running, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Site, "_sweeps_namespaces", False)  # No test uses a namespace's name twice.
+        running_labs.append(running)
         yield running
         if folder := request.config.getoption("save_histories"):
             from tests.replay.histories import save_all
@@ -100,7 +140,7 @@ def shared_site(lab, request):
         if (marker := item.get_closest_marker("policy"))
     }
     with lab.site() as site:
-        # With a sweep, it would take on the instances of other tests, which are Nodes of the same cluster.
+        # With a sweep, this worker would take on the instances of other tests, which are Nodes of the same cluster.
         site.worker(
             "--balancer-api-rate", "8", "--sweep-interval", "0", config={"groups": list(rules.values())}
         )
@@ -109,7 +149,7 @@ def shared_site(lab, request):
 
 @pytest.fixture
 def served(shared_site, request):
-    """A site whose worker is already running. The test fails if that logs an error."""
+    """A site whose worker is already running. The test fails if the worker logs an error."""
     request.node.stash[SITES] = [shared_site]
     (worker,) = shared_site.started_workers
     earlier = len(worker.errors())
@@ -120,7 +160,7 @@ def served(shared_site, request):
 
 @pytest.fixture
 def broadcast(served):
-    """As `served`, and EventBridge sends its queue every event of the account."""
+    """This is `served`, with EventBridge sending its queue every event of the account."""
     served.cloud.route_events(served.queue)
     yield served
     served.cloud.unroute_events(served.queue)
@@ -128,7 +168,7 @@ def broadcast(served):
 
 @pytest.fixture
 def balancer(lab):
-    """Every worker searches the whole account, so each test removes its own."""
+    """Makes load balancers, and removes them after the test, because every worker searches the whole account."""
     made = []
 
     def make(members, kind="create_target_group", ports=(80,), **options):

@@ -1,6 +1,6 @@
 """A site's Kubernetes namespace: pods, their controllers and their budgets, each in one line of a test."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partialmethod
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
@@ -22,6 +22,9 @@ DELETE_PAGE = 200
 class Workloads:
     lab: Servers
     kube: Kube
+    # Kubernetes empties a deleted namespace with requests for every kind of object, which costs more than many
+    # tests do. Turning that off leaves objects such as ConfigMaps behind, so no name may then be used twice.
+    _sweeps_namespaces = True
 
     def _open_workloads(self, cleanup: ExitStack, namespace: str) -> None:
         self.namespace = namespace
@@ -50,7 +53,7 @@ class Workloads:
         metadata: Json | None = None,
         wait: bool = True,
     ) -> Json:
-        """A pod with no controller, labelled app=name unless `labels` says otherwise."""
+        """Make a pod with no controller, labelled app=name unless `labels` says otherwise."""
         spec = {"nodeName": self.node_name(on), **(spec or {})}
         body = manifests.pod({"app": name, **(labels or {})}, annotations, spec, start, stop, grace)
         body["metadata"] |= {"name": name, **(metadata or {})}
@@ -80,7 +83,7 @@ class Workloads:
         spec: Json | None = None,
         wait: bool = True,
     ) -> Json:
-        """Pods labelled app=name within the group, and `on` one node while it is schedulable.
+        """Make pods labelled app=name within the group, placed `on` one node while that is schedulable.
 
         `annotations` go on the controller, and `spec` is merged into the pods' spec.
         """
@@ -111,7 +114,7 @@ class Workloads:
         name: str | None = None,
         spec: Json | None = None,
     ) -> Json:
-        """A disruption budget over app's pods, returned once the controller has counted them."""
+        """Make a disruption budget over the app's pods, and return it once the controller has counted them."""
         name = name or app
         path = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
         self.kube.create(path, manifests.budget(name, app, max_unavailable, min_available, spec))
@@ -133,7 +136,7 @@ class Workloads:
         )
 
     def records(self, app: str | None = None, on: "Instance | str | None" = None) -> list[PodRecord]:
-        """What the kubelets saw of this site's pods, past and present, oldest first."""
+        """Return what the kubelets saw of this site's pods, past and present, oldest first."""
         return [
             record
             for record in self.lab.kubelets.history.values()
@@ -144,17 +147,18 @@ class Workloads:
 
     def _wait_for_pods(self, app: str, count: int, start: float) -> None:
         def started() -> bool:
-            # The records cost nothing to read. Listing thousands of pods slows their own start.
+            # Check the kubelets' records first, because listing thousands of pods would slow their start.
             return len(self.records(app)) >= count and sum(map(_has_started, self.pods(app))) >= count
 
         until(started, f"{count} pods of {app} to start", 60 + start + count / 10)
 
     def _delete_workloads(self) -> None:
-        # The namespace goes first, so that no controller can replace a pod. Its own sweep starts 5 s later.
+        # The namespace is deleted first, so that no controller can replace a pod. Kubernetes would start to empty
+        # it only 5 s later, so that is done here.
         if self.kube.delete(self._core) is None:
             return
-        # Pods before their owners, or the garbage collector would delete each of them a second time. In
-        # pages, because the server gives one request a minute.
+        # Pods are deleted before their owners, or the garbage collector would delete each of them a second time.
+        # They are deleted in pages, because the server allows one request only a minute.
         page: Json | None = {"metadata": {"continue": ""}}
         while page and (token := page["metadata"].get("continue")) is not None:
             query = urlencode({"limit": DELETE_PAGE, "continue": token})
@@ -169,6 +173,15 @@ class Workloads:
             except KubeError as error:
                 if error.status != 404:
                     raise
+        if not self._sweeps_namespaces:
+            self._finalize_namespace()
+
+    def _finalize_namespace(self) -> None:
+        self.kube.delete(f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets")
+        self.kube.delete(f"/apis/batch/v1/namespaces/{self.namespace}/jobs")
+        body = {"metadata": {"name": self.namespace}, "spec": {"finalizers": []}}
+        with suppress(KubeError):  # The namespace controller has got there first, or will finish the job.
+            self.kube.request("PUT", f"{self._core}/finalize", body)
 
 
 def _has_started(pod: Json) -> bool:
