@@ -124,7 +124,9 @@ class Driver:
         control = self.run.control
         while (yield from self._until(step, lambda: not control.paused)):
             self.clock.step = step
-            outcome = yield from self._activity(step, about, lambda: control.paused or control.interrupts(step))
+            outcome = yield from self._activity(
+                step, about, lambda: control.paused or control.interrupts(step)
+            )
             if outcome == "timed out":
                 raise Ended(Result.TIMED_OUT)
             if outcome:

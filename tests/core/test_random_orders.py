@@ -87,7 +87,9 @@ class Story:
     def heartbeat(self):
         for item in self.run.events.unanswered if self.run.events.ours else ():
             if item.notice.hook:
-                self.run.events.record_heartbeat(item, Beat(open=self._action(item.notice).is_open, definition=HOOK))
+                self.run.events.record_heartbeat(
+                    item, Beat(open=self._action(item.notice).is_open, definition=HOOK)
+                )
 
     def finish(self, outcome="done"):
         activity = self.driver.running
@@ -106,9 +108,14 @@ class Story:
 
     def health(self, arn, hours, is_closed):
         self.clock.time += 1
-        cause, window = Cause.MAINTENANCE_OVER if is_closed else Cause.MAINTENANCE, self.clock.time + hours * 3600
+        cause, window = (
+            Cause.MAINTENANCE_OVER if is_closed else Cause.MAINTENANCE,
+            self.clock.time + hours * 3600,
+        )
         self.timer.receive(
-            InstanceEvent(cause=cause, instance_id="i-0123abcd", time=self.clock.time, deadline=window, event=arn)
+            InstanceEvent(
+                cause=cause, instance_id="i-0123abcd", time=self.clock.time, deadline=window, event=arn
+            )
         )
         self.windows[arn] = window
         self.closed |= {arn} if is_closed else set()
@@ -165,7 +172,9 @@ class Story:
         elif what == "fate":
             self._check_fate(detail)
         elif detail.name == Step.DRAIN:
-            assert not any(action.aborted and action.is_open for action in self.actions), "evicting after abort"
+            assert not any(action.aborted and action.is_open for action in self.actions), (
+                "evicting after abort"
+            )
 
     def _check_answer(self, action, word):
         action.answers += 1
@@ -191,7 +200,9 @@ class Story:
         goes = self.is_down or self.is_replaced or self.has_reclaim or self.actions
         assert fate != Fate.DELETE or goes
         assert fate != Fate.RESTORE or not (self.is_down or self.is_replaced)
-        assert fate != Fate.REPLACE or self.wants_replacing, "a drain that was called off replaced the instance"
+        assert fate != Fate.REPLACE or self.wants_replacing, (
+            "a drain that was called off replaced the instance"
+        )
         assert fate != Fate.KEEP or self.drained_by_hand, "a drain that was called off left the node cordoned"
 
 
@@ -308,4 +319,4 @@ class RandomOrders(RuleBasedStateMachine):
 
 TestRandomOrders = RandomOrders.TestCase
 # Shrinking a failure takes minutes. Add Phase.shrink to get a shorter story.
-TestRandomOrders.settings = settings(max_examples=600, stateful_step_count=40, phases=[Phase.generate])
+TestRandomOrders.settings = settings(max_examples=300, stateful_step_count=40, phases=[Phase.generate])

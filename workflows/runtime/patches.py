@@ -20,7 +20,9 @@ class Patch(StrEnum):
     FORCED_RESULT = "forced-result"  # A run that forced pods says so, even if its instance then went away.
     LATE_GROUP = "late-group"  # A run that started without knowing its group adopts that group's settings.
     CANCEL_KEEPS_DRAINING = "cancel-keeps-draining"
-    CANCELLED_TWICE = "cancelled-twice"  # Stopping an activity that is already cancelled does not fail the run.
+    CANCELLED_TWICE = (
+        "cancelled-twice"  # Stopping an activity that is already cancelled does not fail the run.
+    )
     NEAR_MISSES = "near-misses"  # A signal with a misspelt step, duration or key is refused.
     AWAIT_NODE_LIST = "await-node-list"  # A maintenance timer waits for the Nodes before it says `not ours`.
     CLOSURES = "closures"  # A maintenance timer remembers the Health events that were closed.
