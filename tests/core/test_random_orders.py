@@ -29,6 +29,8 @@ GATES = (
     GateStep(name="optional", when="after-drain"),
 )
 SKIPPABLE = (None, Step.BEFORE_DRAIN, Step.DRAIN, Step.BALANCERS, Step.AFTER_DRAIN)
+# Where the steps stop finishing by themselves. None is the very next step.
+LANDMARKS = st.sampled_from([Step.DRAIN, None, Step.BEFORE_DRAIN, Step.BALANCERS, Step.AFTER_DRAIN, "complete"])
 MOST_TURNS_TO_END = 200
 
 
@@ -124,16 +126,15 @@ class Story:
         if not self.has_retired and self.timer.result() == Result.REPLACED:
             self.has_retired, window = True, self.timer.upcoming[0].deadline
             assert not (self.timer_was_aborted or self.is_down)
-            assert window == min(start for arn, start in self.windows.items() if arn not in self.closed)
+            assert [window] == sorted(at for arn, at in self.windows.items() if arn not in self.closed)[:1]
             self.send(Cause.MANUAL, replace=True, deadline=window if window > self.clock.time + 60 else None)
-        if self.run.events.all:
-            self.driver.advance()
+        self.driver.advance()
 
     def play_to_the_end(self):
         """With every service answering, only a hold that has no deadline needs an operator."""
         for _ in range(MOST_TURNS_TO_END):
             self.settle()
-            if self.driver.has_ended or not self.run.events.all:
+            if self.driver.has_ended:
                 return
             self.heartbeat()
             if self.driver.running:
@@ -207,9 +208,23 @@ class Story:
 
 
 class RandomOrders(RuleBasedStateMachine):
-    @initialize(gates=st.sampled_from([GATES, (), GATES[1:]]), knows_group=st.booleans())
-    def start(self, gates, knows_group):
+    @initialize(
+        gates=st.sampled_from([GATES, (), GATES[1:]]),
+        knows_group=st.booleans(),
+        first=st.sampled_from([Cause.HOOK, Cause.SPOT, Cause.MANUAL, Cause.REBALANCE]),
+        until=LANDMARKS,
+    )
+    def start(self, gates, knows_group, first, until):
+        """Each story begins part of the way into a run. When the run ends, the same opening is played again."""
+        self.opening = gates, knows_group, first, until
         self.story = Story(gates, knows_group)
+        if first == Cause.HOOK:
+            self.hook("ours")
+        elif first == Cause.MANUAL:
+            self.drain_by_hand(terminate=True)
+        else:
+            self.spot_event(first)
+        self.steps_finish(until, with_heartbeats=True)
 
     @rule(name=st.sampled_from(["ours", "second"]))
     def hook(self, name):
@@ -246,9 +261,11 @@ class RandomOrders(RuleBasedStateMachine):
     def signal(self, name):
         self.story.signal(name)
 
-    @rule()
-    def abort(self):
+    @rule(then_drain=st.booleans())
+    def abort(self, then_drain):
         self.story.signal(SignalName.ABORT)
+        if then_drain:
+            self.drain_by_hand(terminate=False)
 
     @rule(step=st.sampled_from(SKIPPABLE))
     def skip(self, step):
@@ -264,23 +281,24 @@ class RandomOrders(RuleBasedStateMachine):
 
     @rule()
     def the_instance_dies(self):
-        if self.story.run.events.all:
-            self.story.is_down = True
-            self.story.timer.receive(self.story.send(Cause.DOWN))
+        self.story.is_down = True
+        self.story.timer.receive(self.story.send(Cause.DOWN))
 
     @rule()
     def ec2_names_the_group(self):
         if self.story.run.group_is_unknown:
             self.story.run.found_group(self.story.full_identity())
 
-    @rule(count=st.integers(1, 9), with_heartbeats=st.booleans())
-    def steps_finish(self, count, with_heartbeats):
-        for _ in range(count):
+    @rule(until=LANDMARKS, with_heartbeats=st.booleans())
+    def steps_finish(self, until, with_heartbeats):
+        story = self.story
+        for turn in range(len(Step)):
             if with_heartbeats:
-                self.story.heartbeat()
-            self.story.settle()
-            if self.story.driver.running:
-                self.story.finish()
+                story.heartbeat()
+            story.settle()
+            if not story.driver.running or (turn and until in (story.driver.running.name, None)):
+                return
+            story.finish()
 
     @rule()
     def a_gate_fails_or_patience_ends(self):
@@ -309,7 +327,7 @@ class RandomOrders(RuleBasedStateMachine):
         assert not (story.is_down and story.run.control.held), "a machine that is off is held"
         if story.driver.has_ended:
             story.check_the_end()
-            self.story = Story(story.gates, story.knows_group)
+            self.start(*self.opening)
 
     def teardown(self):
         if story := getattr(self, "story", None):
