@@ -2,13 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Literal
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowQueryFailedError,
+)
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
@@ -34,6 +39,8 @@ from workflows.runtime.names import Names
 
 CALL_TIMEOUT = 10.0
 LOOK_TIMEOUT = 3.0
+# An instance can have one open run of each of these kinds.
+RUN_KINDS = ("terminate", "launch", "maintenance")
 
 
 class Connector:
@@ -105,31 +112,44 @@ class Temporal:
                 DescribeNamespaceRequest(namespace=client.namespace)
             )
 
-    async def hand_over(self, notice: InstanceEvent, timeout: float = CALL_TIMEOUT) -> None:
-        """Start the notice's workflow, or join the one that is running."""
+    async def hand_over(
+        self,
+        notice: InstanceEvent,
+        timeout: float = CALL_TIMEOUT,
+        *,
+        memo: Mapping[str, object] | None = None,
+    ) -> None:
+        """Start the event's workflow, or signal the run that is open. Only a new run gets `memo`."""
         async with self.calling(timeout) as client:
             try:
-                await self._signal_with_start(client, notice, searchable=self.searchable)
+                await self._signal_with_start(client, notice, memo, searchable=self.searchable)
             except RPCError as error:
                 if error.status != RPCStatusCode.INVALID_ARGUMENT or not self.searchable:
                     raise
                 # Attributes that were just registered, or have been removed, must not keep a hook waiting.
-                await self._signal_with_start(client, notice, searchable=False)
+                await self._signal_with_start(client, notice, memo, searchable=False)
 
     async def tell_open_runs(self, notice: InstanceEvent, kinds: Sequence[str]) -> None:
+        for kind in kinds:
+            await self.tell_run(notice, self.names.run_id(kind, notice.instance_id))
+
+    async def tell_run(self, notice: InstanceEvent, workflow_id: str, run_id: str | None = None) -> bool:
+        """Signal the event to a run, and return False if that run is not open."""
         async with self.calling() as client:
-            for kind in kinds:
-                try:
-                    run = client.get_workflow_handle(self.names.run_id(kind, notice.instance_id))
-                    await run.signal(NOTICE_SIGNAL, notice)
-                except RPCError as error:
-                    if error.status != RPCStatusCode.NOT_FOUND:
-                        raise
+            try:
+                await client.get_workflow_handle(workflow_id, run_id=run_id).signal(NOTICE_SIGNAL, notice)
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return False
+                raise
+        return True
 
     def run_id(self, notice: InstanceEvent) -> str:
         return self.names.run_id(_workflow_for(notice)[0], notice.instance_id)
 
-    async def _signal_with_start(self, client: Client, notice: InstanceEvent, *, searchable: bool) -> None:
+    async def _signal_with_start(
+        self, client: Client, notice: InstanceEvent, memo: Mapping[str, object] | None, *, searchable: bool
+    ) -> None:
         _, workflow_type, purpose = _workflow_for(notice)
         indexed = {SearchKey.STEP: Step.FIND_NODE, SearchKey.CLUSTER: self.names.cluster or self.names.queue}
         pairs = [
@@ -141,6 +161,7 @@ class Temporal:
             id=self.run_id(notice),
             task_queue=self.names.task_queue,
             task_timeout=timedelta(seconds=self.takeover_time),
+            memo=memo,
             start_signal=NOTICE_SIGNAL,
             start_signal_args=[notice],
             search_attributes=TypedSearchAttributes(pairs if searchable else []),
@@ -150,31 +171,31 @@ class Temporal:
     async def look_at(
         self, notice: InstanceEvent, timeout: float
     ) -> EventStatuses | Literal["finished", "absent"]:
-        """What the notice's run has heard. One that was terminated, or failed, is absent."""
+        """Ask the event's run which events it has. A run that was terminated, or that failed, is absent."""
         async with self.calling(timeout) as client:
-            run = client.get_workflow_handle(self.run_id(notice))
-            try:
-                latest = await run.describe()
-            except RPCError as error:
-                if error.status == RPCStatusCode.NOT_FOUND:
-                    return "absent"
-                raise
+            if (latest := await self.latest_run(notice)) is None:
+                return "absent"
             if latest.close_time:
                 returned = latest.status == WorkflowExecutionStatus.COMPLETED
                 return "finished" if returned and latest.close_time.timestamp() > notice.time else "absent"
-            heard: EventStatuses = await run.query(STATUS_QUERY, result_type=EventStatuses)
-            return heard
+            run = client.get_workflow_handle(latest.id)
+            statuses: EventStatuses = await run.query(STATUS_QUERY, result_type=EventStatuses)
+            return statuses
 
-    async def was_declined(self, notice: InstanceEvent) -> bool:
-        """Whether an operator has cancelled the timer for this very maintenance."""
+    async def latest_run(self, notice: InstanceEvent) -> WorkflowExecutionDescription | None:
+        """Describe the newest run of the event's workflow, whether it is open or not."""
         async with self.calling() as client:
             try:
-                latest = await client.get_workflow_handle(self.run_id(notice)).describe()
+                return await client.get_workflow_handle(self.run_id(notice)).describe()
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
-                    return False
+                    return None
                 raise
-            return notice.window in await latest.memo_value(DECLINED_MEMO, ())
+
+    async def was_declined(self, notice: InstanceEvent) -> bool:
+        """Whether an operator has cancelled the timer for this event's maintenance window."""
+        latest = await self.latest_run(notice)
+        return latest is not None and notice.window in await latest.memo_value(DECLINED_MEMO, ())
 
     async def open_run_ids(self) -> set[str]:
         query = f"TaskQueue = '{self.names.task_queue}' AND ExecutionStatus = 'Running'"
@@ -190,6 +211,6 @@ def _workflow_for(notice: InstanceEvent) -> tuple[str, str, str]:
     """The start of its id, its type, and its purpose in the UI."""
     if notice.cause == Cause.LAUNCH:
         return "launch", LAUNCH, "Admit"
-    if notice.cause == Cause.MAINTENANCE:
+    if notice.cause in (Cause.MAINTENANCE, Cause.MAINTENANCE_OVER):
         return "maintenance", MAINTENANCE, "Before its maintenance, replace"
     return "terminate", TERMINATION, "Drain"

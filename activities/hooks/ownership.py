@@ -9,6 +9,20 @@ from activities.model.values import Value
 CLUSTER_TAG = "kubernetes.io/cluster/"
 
 
+def is_queue(target: str | None) -> bool:
+    return ":sqs:" in (target or "")
+
+
+def is_our_hook(target: str | None, *, leads_to_our_queue: bool, is_claimed: bool) -> bool:
+    """Whether workers answer a hook with this notification target.
+
+    `leads_to_our_queue` says that the target is our queue, or a topic to which our queue is subscribed.
+    `is_claimed` says that `--hook-name` or the settings file names the hook. A claim does not count for a hook that
+    targets another queue, because that queue has a reader of its own.
+    """
+    return leads_to_our_queue or (is_claimed and not is_queue(target))
+
+
 class Scope(Value):
     """The settings that say what is ours."""
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from activities.aws.queue import Queue
 from activities.hooks.definitions import HookedGroup, Spec
 from activities.hooks.marks import Mark
+from activities.hooks.ownership import is_our_hook
 from activities.model.declared import DeclaredHook
 from activities.model.policy import GroupRule
 from activities.model.values import Value, plain
@@ -86,10 +87,9 @@ def plan_unenrolment(
     claimed = {name for name, hook in declared_for(group, rules).items() if hook.answer}
 
     def is_answered(name: str, target: str | None) -> bool:
-        if target and ":sqs:" in target:
-            return queue.has_arn(target)
-        is_another_queues = any(mark.hook == name for mark in group.marks)
-        return name in claimed or (names_hook(name) and not is_another_queues)
+        was_made_for_another_queue = any(mark.hook == name for mark in group.marks)
+        is_claimed = name in claimed or (names_hook(name) and not was_made_for_another_queue)
+        return is_our_hook(target, leads_to_our_queue=queue.has_arn(target), is_claimed=is_claimed)
 
     advice = (
         "we did not make it; unless another tool answers it, delete it or instances will wait for its timeout"

@@ -1,13 +1,18 @@
-"""Which of a group's hooks are ours, for when there is no message to go by."""
+"""Finds out from AWS where a group's hooks lead, and so which of them are ours."""
 
 from activities.aws.clients import Aws
 from activities.aws.hooks import Hooks
 from activities.aws.queue import Queue
 from activities.aws.topics import is_subscribed
 from activities.hooks.identifier import Identifier
+from activities.hooks.ownership import is_our_hook, is_queue
 from activities.model.errors import Denied
+from activities.model.events import Hook
 from activities.model.hooks import HookDefinition
 from activities.runtime.features import Feature
+
+# A definition that is this many seconds old still counts as current, so a burst of events shares one call.
+RECENT = 2.0
 
 
 class Routes:
@@ -19,18 +24,29 @@ class Routes:
         self._tracing = Feature("read-subscriptions")
 
     async def our_hooks(self, group: str) -> list[HookDefinition]:
-        return [
-            hook for hook in (await self._hooks.of_group(group)).values() if await self._is_ours(group, hook)
-        ]
+        hooks = (await self._hooks.of_group(group)).values()
+        return [hook for hook in hooks if await self._is_ours(group, hook)]
+
+    async def answers_broadcast(self, hook: Hook) -> bool:
+        """Whether to act on EventBridge's event about a hook. The event does not say what the hook targets."""
+        # An unclaimed hook costs no call. If it leads to our queue, its own notification comes as well.
+        if not await self._identifier.claims_hook(hook.group, hook.name):
+            return False
+        definition = await self._hooks.definition(hook)
+        if definition is None or await self._is_ours(hook.group, definition):
+            return True  # If the hook has been deleted, its run finds that out.
+        # The message is about to be dropped, so allow for a hook that was given a new target a moment ago.
+        definition = (await self._hooks.of_group(hook.group, max_age=RECENT)).get(hook.name)
+        return definition is not None and await self._is_ours(hook.group, definition)
 
     async def _is_ours(self, group: str, hook: HookDefinition) -> bool:
-        if hook.target and ":sqs:" in hook.target:  # Another queue has its own reader, whatever the name.
-            return self._queue.has_arn(hook.target)
-        return await self._identifier.claims_hook(group, hook.name) or await self._reaches_our_queue(
-            hook.target
-        )
+        is_direct = self._queue.has_arn(hook.target)
+        is_claimed = not is_direct and await self._identifier.claims_hook(group, hook.name)
+        # Listing a topic's subscriptions costs a call and a permission, so it is done only when it can matter.
+        is_subscriber = not (is_claimed or is_queue(hook.target)) and await self._is_subscribed(hook.target)
+        return is_our_hook(hook.target, leads_to_our_queue=is_direct or is_subscriber, is_claimed=is_claimed)
 
-    async def _reaches_our_queue(self, topic: str | None) -> bool:
+    async def _is_subscribed(self, topic: str | None) -> bool:
         if not topic or not self._tracing.worth_trying:
             return False
         try:

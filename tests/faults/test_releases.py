@@ -1,5 +1,6 @@
 """Two working releases, of which the newer has changed the workflow as docs/developing.md says."""
 
+import json
 import shutil
 
 from lab.site.workers import PRODUCT_FOLDER
@@ -15,17 +16,40 @@ from tests.stories import (
     until_blocked,
 )
 
-OLD = "                await steps.wait_for_capacity()\n"
-NEW = '                if workflow.patched("pause"):\n                    await workflow.sleep(0.1)\n' + OLD
+# Appended to the module that defines the workflow, this makes each new termination begin with a timer.
+CHANGE = """
+
+from temporalio import workflow as _workflow
+
+_definition = _workflow._Definition.must_from_class(Termination)
+_released_run = _definition.run_fn
+
+
+async def _run_after_a_pause(self, request):
+    if _workflow.patched("pause"):
+        await _workflow.sleep(0.1)
+    return await _released_run(self, request)
+
+
+object.__setattr__(_definition, "run_fn", _run_after_a_pause)
+"""
 
 
 def next_release(folder):
     for package in ("activities", "workflows", "worker"):
         shutil.copytree(PRODUCT_FOLDER / package, folder / package)
-    file = folder / "workflows" / "termination.py"
-    assert OLD in file.read_text()
-    file.write_text(file.read_text().replace(OLD, NEW))
+    with (folder / "workflows" / "termination.py").open("a") as module:
+        module.write(CHANGE)
     return {"PYTHONSAFEPATH": "1", "PYTHONPATH": str(folder)}
+
+
+def patches(site, instance):
+    markers = (event.marker_recorded_event_attributes for event in site.history(instance).events)
+    return {
+        json.loads(marker.details["patch-data"].payloads[0].data)["id"]
+        for marker in markers
+        if marker.marker_name == "core_patch"
+    }
 
 
 def test_runs_outlive_a_rollout_a_rollback_and_a_second_rollout(site, tmp_path):
@@ -38,6 +62,7 @@ def test_runs_outlive_a_rollout_a_rollback_and_a_second_rollout(site, tmp_path):
     later = blocked_node(site, app="later", **QUICK_HEARTBEATS)
     site.cloud.terminate(later.id)
     until_blocked(site, later)
+    assert ["pause" in patches(site, each) for each in (earlier, later)] == [False, True]
 
     rolled_back = site.worker()
     assert new.stop() == 0

@@ -108,14 +108,31 @@ def build_services(
 def build_activities(
     services: Services, settings: Settings, sweep: SweepActivities
 ) -> list[Callable[..., Any]]:
-    holders = (
-        InstanceActivities(services),
-        TerminationActivities(services),
-        ReportActivities(services),
-        sweep,
-        HookSyncActivities(services.aws, services.queue, settings.groups),
-        SlotActivities(),
-        LookupActivities(services),
-    )
-    members = (getattr(holder, name) for holder in holders for name in vars(type(holder)))
-    return [member for member in members if hasattr(member, "__temporal_activity_definition")]
+    instance, termination = InstanceActivities(services), TerminationActivities(services)
+    reports, slots = ReportActivities(services), SlotActivities()
+    return [
+        instance.identify,
+        instance.find_node,
+        instance.heartbeat,
+        instance.complete,
+        instance.gate,
+        instance.wait_for_ready,
+        instance.restore,
+        instance.replace,
+        instance.retire,
+        termination.cordon,
+        termination.wait_for_capacity,
+        termination.deregister,
+        termination.drain,
+        termination.wait_for_volumes,
+        termination.wait_for_balancers,
+        termination.delete_node,
+        reports.tally,
+        reports.notify,
+        reports.census,
+        slots.roll_call,
+        slots.find_ended,
+        sweep.sweep,
+        HookSyncActivities(services.aws, services.queue, settings.groups).sync_hooks,
+        LookupActivities(services).look_up,
+    ]

@@ -62,7 +62,7 @@ async def serve_dry_run(settings: Settings, replica: Replica) -> None:
             await temporal.connected()
             temporal.prepared = True
             log.info("dry run: nothing will be drained, and no hook answered", queue=queue.name)
-            await Intake(reader, queue, triage, settings.polling_interval).run()
+            await replica.take_messages(Intake(reader, queue, triage, settings.polling_interval))
 
         await first_of(
             replica.work(

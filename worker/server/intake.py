@@ -1,4 +1,10 @@
-"""Moves messages from the queue into Temporal. Every replica runs this; the workflow id sorts out duplicates."""
+"""Moves messages from the queue into Temporal. Every replica does this, and duplicates join the same run.
+
+SQS goes on serving a long poll after its worker has gone, and hides the message that it gives to that poll. Nothing
+can cancel the poll, and workers have no permission to make a message visible again. So a long poll hides messages
+only briefly. A replica that is falling behind needs them hidden for longer, and then uses polls that are short
+enough to be waited for when it stops.
+"""
 
 import asyncio
 import time
@@ -10,6 +16,7 @@ from prometheus_client import Counter
 from activities.aws.clients import Aws
 from activities.aws.queue import Queue
 from activities.model.errors import Unavailable
+from activities.model.events import InstanceEvent
 from activities.model.values import plain
 from activities.runtime import metrics
 from worker.server.messages import Unreadable, read_message
@@ -17,8 +24,14 @@ from worker.server.triage import Triage
 
 log = structlog.get_logger()
 
-# A message that a replica took and could not hand over reaches another well within the shortest hook timeout.
+# This is the longest that a worker's end can delay a message, unless that worker had fallen behind.
+BRIEF_VISIBILITY_TIMEOUT = 2
+# A message that a replica could not hand over still reaches another well within the shortest hook timeout.
 VISIBILITY_TIMEOUT = 10
+SHORT_POLL = 1
+# A replica counts as behind for long enough to receive again the messages that it could not hand over.
+BEHIND_FOR = VISIBILITY_TIMEOUT + 2
+BATCH_SIZE = 10
 MOST_IN_HAND = 200
 LONGEST_LOGGED_BODY = 1000
 
@@ -34,47 +47,78 @@ class Intake:
         self._triage = triage
         self._long_poll = min(20, round(long_poll))
         self._in_hand: set[asyncio.Task[None]] = set()
+        self._receipts: dict[str, str] = {}  # This has the latest receipt of each message in hand, by its id.
+        self._behind_until = 0.0
+        self._short_poll = asyncio.Lock()  # It is held while a short poll is open.
+        self._is_stopping = False
+        self._last_warning = ("", 0.0)
 
     async def run(self) -> None:
-        said = ""
-        while True:
+        while not self._is_stopping:
             try:
-                messages = await self._receive()
+                await self._poll()
             except Unavailable as error:
-                if str(error) != said:
-                    log.warning("waiting for the queue", cause=(said := str(error)))
+                self._warn("waiting for the queue", error)
                 await asyncio.sleep(1)
-                continue
-            said = ""
-            metrics.LAST_CONTACT.labels("queue").set_to_current_time()
-            for message in messages:  # Each by itself, so that none can delay another.
-                self._in_hand.add(task := asyncio.create_task(self._handle(message)))
-                task.add_done_callback(self._in_hand.discard)
             while len(self._in_hand) >= MOST_IN_HAND:
                 await asyncio.wait(self._in_hand, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.Future()  # Returning would end the replica before it has handed its work over.
 
-    async def _receive(self) -> list[dict[str, Any]]:
+    def stop_polling(self) -> None:
+        """Open no more polls. Messages that the open poll still brings are handled."""
+        self._is_stopping = True
+
+    async def finish(self) -> None:
+        """Wait for an open short poll and for the messages in hand, but not for an open long poll."""
+        async with self._short_poll:
+            while self._in_hand:
+                await asyncio.wait(self._in_hand)
+
+    async def _poll(self) -> None:
+        if len(self._in_hand) >= BATCH_SIZE or time.monotonic() < self._behind_until:
+            async with self._short_poll:
+                await self._receive(SHORT_POLL, VISIBILITY_TIMEOUT)
+        else:
+            await self._receive(self._long_poll, BRIEF_VISIBILITY_TIMEOUT)
+
+    async def _receive(self, wait: int, visibility_timeout: int) -> None:
         reply = await self._aws.call(
             "sqs",
             "receive_message",
             QueueUrl=self._queue.url,
-            MaxNumberOfMessages=10,
-            WaitTimeSeconds=self._long_poll,
-            VisibilityTimeout=VISIBILITY_TIMEOUT,
+            MaxNumberOfMessages=BATCH_SIZE,
+            WaitTimeSeconds=wait,
+            VisibilityTimeout=visibility_timeout,
         )
-        return list(reply.get("Messages", ()))
+        metrics.LAST_CONTACT.labels("queue").set_to_current_time()
+        for message in reply.get("Messages", ()):
+            self._take(message)
 
-    async def _handle(self, message: dict[str, Any]) -> None:
-        try:
-            outcome = await self._act_on(message["Body"])
-            await self._aws.call(
-                "sqs", "delete_message", QueueUrl=self._queue.url, ReceiptHandle=message["ReceiptHandle"]
+    def _take(self, message: dict[str, Any]) -> None:
+        """Each message gets a task of its own, so that none can delay another."""
+        if message["MessageId"] in self._receipts:  # It became visible again while it was being handled.
+            self._fall_behind()
+        else:
+            self._in_hand.add(
+                task := asyncio.create_task(self._handle(message["MessageId"], message["Body"]))
             )
+            task.add_done_callback(self._in_hand.discard)
+        self._receipts[message["MessageId"]] = message["ReceiptHandle"]
+
+    async def _handle(self, message_id: str, body: str) -> None:
+        try:
+            outcome = await self._act_on(body)
+            # SQS may ignore a deletion with any but the latest receipt.
+            receipt = self._receipts[message_id]
+            await self._aws.call("sqs", "delete_message", QueueUrl=self._queue.url, ReceiptHandle=receipt)
         except Unavailable as error:
-            log.warning("message stays in the queue", cause=str(error))
+            self._fall_behind()
+            self._warn("a message could not be handled, and stays in the queue", error)
         else:
             MESSAGES.labels(outcome).inc()
             metrics.REJECTED_EVENTS.inc(outcome in ("unreadable", "not_ours"))
+        finally:
+            del self._receipts[message_id]
 
     async def _act_on(self, body: str) -> str:
         try:
@@ -82,8 +126,27 @@ class Intake:
         except Unreadable as error:
             log.warning("unreadable message", cause=str(error), body=plain(body, LONGEST_LOGGED_BODY))
             return "unreadable"
-        ours = [n for n in reading.notices if not reading.broadcast or await self._triage.concerns_us(n)]
-        await asyncio.gather(*map(self._triage.deliver, ours))
-        for notice in ours:
-            metrics.QUEUE_DELAY.observe(max(0, time.time() - notice.time))
-        return "accepted" if ours else "not_ours" if reading.notices else "ignored"
+        # One Health event names many instances. One that cannot be judged yet must not hold back the others.
+        offers = (self._offer(event, is_broadcast=reading.broadcast) for event in reading.notices)
+        taken = await asyncio.gather(*offers, return_exceptions=True)
+        if error_raised := next((each for each in taken if isinstance(each, BaseException)), None):
+            raise error_raised
+        return "accepted" if any(taken) else "not_ours" if reading.notices else "ignored"
+
+    async def _offer(self, event: InstanceEvent, *, is_broadcast: bool) -> bool:
+        """Deliver the event if it is ours, and return whether it was."""
+        if is_broadcast and not await self._triage.concerns_us(event):
+            return False
+        await self._triage.deliver(event)
+        metrics.QUEUE_DELAY.observe(max(0, time.time() - event.time))
+        return True
+
+    def _fall_behind(self) -> None:
+        self._behind_until = time.monotonic() + BEHIND_FOR
+
+    def _warn(self, text: str, error: Unavailable) -> None:
+        """In an outage every poll and every message fails alike, so one cause is logged once a minute."""
+        cause, logged_at = self._last_warning
+        if str(error) != cause or time.monotonic() > logged_at + 60:
+            self._last_warning = (str(error), time.monotonic())
+            log.warning(text, cause=str(error))

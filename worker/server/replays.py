@@ -1,41 +1,50 @@
-"""Keeps a copy of a run that was replayed for a query from writing history.
+"""Drops a cached copy of a run as soon as it has answered the query for which it was replayed.
 
-To answer a query, the SDK also applies the events that no workflow task has taken yet, and then caches that
-copy. If the run's next task comes to the same worker, its events reach the code in two batches, where a replay
-sees one. Commands can then come in another order, and the history never replays again.
+To answer a query, the SDK also applies the events that no workflow task has taken yet, and then caches that copy.
+The task that really takes those events may get more with them. The copy has then seen two batches where the history
+shows one, and its commands can differ from the recorded ones. It has also taken every `workflow.patched` in those
+events for False. Such a copy would fail a later query, or write a history that never replays.
+
+The SDK has no public way to notice or to evict such a copy, so this module depends on its internals, and
+pyproject.toml allows only the minor version that tests/rules/test_replays.py has passed with.
 """
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
-from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails
+from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-# The SDK's id for a query that came by itself, and not with a workflow task.
+# The SDK gives this id to a query that came by itself, and not with a workflow task.
 LONE_QUERY = "legacy_query"
 
 
+@dataclass(frozen=True)
 class GuardedRunner(SandboxedWorkflowRunner):
+    # Each of these is called with the run id of a copy that must not be used again.
+    on_query_copy: list[Callable[[str], None]] = field(default_factory=list, init=False)
+
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         instance = super().create_instance(det)
         activate = instance.activate
-        has_just_replayed = is_for_queries = False
+        has_just_replayed = False
 
-        def guarded(act: WorkflowActivation) -> WorkflowActivationCompletion:
-            nonlocal has_just_replayed, is_for_queries
-            if any(job.query_workflow.query_id == LONE_QUERY for job in act.jobs):
-                is_for_queries |= has_just_replayed
-            elif not any(
-                job.HasField("query_workflow") or job.HasField("remove_from_cache") for job in act.jobs
-            ):
-                if is_for_queries and not act.is_replaying:
-                    # A failed task drops the copy, and Temporal retries it at once.
-                    refusal = WorkflowActivationCompletion(run_id=act.run_id)
-                    refusal.failed.failure.message = (
-                        "this copy of the run was made for a query; replaying anew"
-                    )
-                    return refusal
-                has_just_replayed = act.is_replaying
-            return activate(act)
+        def guarded(activation: WorkflowActivation) -> WorkflowActivationCompletion:
+            nonlocal has_just_replayed
+            queries = [j.query_workflow.query_id for j in activation.jobs if j.HasField("query_workflow")]
+            if not queries:
+                has_just_replayed = activation.is_replaying
+            elif has_just_replayed and LONE_QUERY in queries:
+                for evict in self.on_query_copy:
+                    evict(activation.run_id)
+            return activate(activation)
 
-        instance.activate = guarded  # type: ignore[method-assign]
+        instance.activate = guarded  # type: ignore[method-assign, assignment]
         return instance
+
+
+def evict_query_copies(worker: Worker, runner: GuardedRunner) -> None:
+    """The SDK evicts the copy once the answer is sent, and holds back the run's other tasks until then."""
+    runner.on_query_copy.append(worker._bridge_worker.request_workflow_eviction)

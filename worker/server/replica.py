@@ -14,6 +14,7 @@ from activities.kube.cluster import Cluster
 from activities.model.errors import Unavailable
 from activities.runtime.uptime import Uptime
 from worker.server.health import Health
+from worker.server.intake import Intake
 from worker.server.namespace import enter_namespace
 from worker.server.runner import Runner, make_runtime
 from worker.settings import Settings
@@ -23,6 +24,8 @@ log = structlog.get_logger()
 
 # With Temporal away there is no one to hand over to, and its timeouts will do it later.
 HANDOVER_TIMEOUT = 5.0
+# The messages in hand get this much longer. Both together stay well within the pod's grace period.
+INTAKE_TIMEOUT = 2.0
 
 
 class Replica:
@@ -31,6 +34,7 @@ class Replica:
         self._connector = Connector(settings)
         self._health = Health()
         self._runner: Runner | None = None
+        self._intake: Intake | None = None
         self._working: asyncio.Task[None] | None = None
 
     @property
@@ -66,6 +70,11 @@ class Replica:
         self._working = asyncio.create_task(self._runner.run())
         temporal.use(client)
         await asyncio.shield(self._working)
+        await asyncio.Future()  # The workers have shut down, but `hand_over` may still be finishing messages.
+
+    async def take_messages(self, intake: Intake) -> None:
+        self._intake = intake
+        await intake.run()
 
     async def announce(self, aws: Aws, cluster: Cluster, temporal: Temporal, uptime: Uptime) -> None:
         def problem() -> str | None:
@@ -80,6 +89,12 @@ class Replica:
         await asyncio.Future()
 
     async def hand_over(self) -> None:
+        """Take no new work, give the activities to other replicas, and finish the messages in hand."""
+        if self._intake:
+            self._intake.stop_polling()
         if self._runner:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._runner.shutdown(), HANDOVER_TIMEOUT)
+        if self._intake:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._intake.finish(), INTAKE_TIMEOUT)

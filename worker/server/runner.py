@@ -19,14 +19,14 @@ from temporalio.runtime import (
     TelemetryFilter,
 )
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
 import workflows as package
 from activities.model.values import Value
 from activities.runtime.execution import HEARTBEATS_PER_TIMEOUT, ActivityInterceptor
 from activities.runtime.uptime import Uptime
 from worker.logs import CORE_LOGGER
-from worker.server.replays import GuardedRunner
+from worker.server.replays import GuardedRunner, evict_query_copies
 from workflows.drain_slots import DrainSlots
 from workflows.jobs import ClusterGauges, HookSync, Lookup, Restore, Sweep
 from workflows.launch import Launch
@@ -56,7 +56,7 @@ def make_runtime(metrics_address: str) -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
 
 
-def sandbox(*, reload_all: bool = False) -> SandboxedWorkflowRunner:
+def sandbox(*, reload_all: bool = False) -> GuardedRunner:
     """Each run gets its own, restricted copy of the module that defines its workflow.
 
     The modules that those are built from keep no state, and reloading them was a quarter of a worker's time in a
@@ -87,12 +87,13 @@ class Runner:
             "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(POLLS),
             "max_heartbeat_throttle_interval": timedelta(seconds=takeover_time / HEARTBEATS_PER_TIMEOUT),
         }
+        runner = sandbox()
         self._workers = (
             Worker(
                 client,
                 task_queue=task_queue,
                 workflows=workflows,
-                workflow_runner=sandbox(),
+                workflow_runner=runner,
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2 * POLLS),
                 nonsticky_to_sticky_poll_ratio=0.5,
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=takeover_time),
@@ -103,6 +104,7 @@ class Runner:
             ),
             Worker(client, task_queue=waits_queue(task_queue), **shared),
         )
+        evict_query_copies(self._workers[0], runner)
 
     @property
     def running(self) -> bool:

@@ -15,6 +15,7 @@ from worker.logs import configure_logging
 from worker.server.adoption import adopt_legacy_work
 from worker.server.assembly import build_activities, build_services, check_secrets, open_cluster
 from worker.server.dry_run import serve_dry_run
+from worker.server.evidence import OpenRuns
 from worker.server.intake import Intake
 from worker.server.lifeline import Lifeline
 from worker.server.lookout import look_out
@@ -42,8 +43,7 @@ async def _serve(settings: Settings) -> None:
     replica, run = Replica(settings), serve_dry_run if settings.dry_run else _run
     code = 0
     try:
-        await first_of(run(settings, replica), stop.wait())
-        log.info("stopping")
+        await first_of(run(settings, replica), _hand_over_when(stop, replica))
     except Exception as error:
         if not replica.has_worked:
             raise
@@ -51,9 +51,16 @@ async def _serve(settings: Settings) -> None:
         is_expected = isinstance(error, Misconfigured)
         log.error("stopping", cause=str(error), exc_info=not is_expected)
         code = 2 if is_expected else 1
-    await replica.hand_over()
+        await replica.hand_over()
     sys.stderr.flush()
     os._exit(code)  # A thread may be in a long poll, which nothing can interrupt.
+
+
+async def _hand_over_when(stop: asyncio.Event, replica: Replica) -> None:
+    """The replica's other parts run until this returns, because the messages in hand need them."""
+    await stop.wait()
+    log.info("stopping")
+    await replica.hand_over()
 
 
 async def _run(settings: Settings, replica: Replica) -> None:
@@ -65,7 +72,10 @@ async def _run(settings: Settings, replica: Replica) -> None:
         services = build_services(settings, aws, queue, cluster, temporal)
         lifeline = Lifeline(temporal, services, queue.name)
         sweep = SweepActivities(services, lifeline)
-        triage = Triage(cluster, services.identifier, Dispatcher(services, temporal, lifeline))
+        dispatcher = Dispatcher(services, temporal, lifeline)
+        triage = Triage(
+            cluster, services.identifier, dispatcher, routes=services.routes, open_runs=OpenRuns(temporal)
+        )
         await first_of(
             replica.work(
                 temporal,
@@ -76,7 +86,7 @@ async def _run(settings: Settings, replica: Replica) -> None:
             ),
             keep_up(temporal, {SWEEP: settings.sweep_interval, HOOK_SYNC: settings.hook_sync_interval}),
             replica.announce(aws, cluster, temporal, services.uptime),
-            Intake(aws, queue, triage, settings.polling_interval).run(),
+            replica.take_messages(Intake(aws, queue, triage, settings.polling_interval)),
             lifeline.run(),
             look_out(temporal, sweep, settings.sweep_interval),
             adopt_legacy_work(cluster, queue.name, lifeline),

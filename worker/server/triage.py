@@ -3,11 +3,14 @@
 from typing import Protocol
 
 from activities.hooks.identifier import Identifier
+from activities.hooks.routes import Routes
 from activities.kube.cluster import Cluster
-from activities.model.events import Cause, InstanceEvent
+from activities.model.events import Cause, Hook, InstanceEvent
 from activities.services import Services
+from worker.server.evidence import CurrentNodes, OpenRuns
 from worker.server.lifeline import Lifeline
-from worker.temporal import Temporal
+from worker.server.timers import MaintenanceTimers
+from worker.temporal import RUN_KINDS, Temporal
 
 
 class Recipient(Protocol):
@@ -16,44 +19,71 @@ class Recipient(Protocol):
 
 
 class Triage:
-    def __init__(self, cluster: Cluster, identifier: Identifier, recipient: Recipient) -> None:
+    """A dry run gives no `routes` and no `open_runs`.
+
+    It reports on hooks that target the queue of the tool to be replaced, and none of its runs waits for an event.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        identifier: Identifier,
+        recipient: Recipient,
+        *,
+        routes: Routes | None = None,
+        open_runs: OpenRuns | None = None,
+    ) -> None:
         self._cluster = cluster
+        self._nodes = CurrentNodes(cluster)
         self._identifier = identifier
         self._recipient = recipient
+        self._routes = routes
+        self._open_runs = open_runs
 
     async def concerns_us(self, notice: InstanceEvent) -> bool:
-        """Another cluster's event costs one look in memory. The run checks the rest."""
-        cluster, identifier = self._cluster, self._identifier
+        """Raises `Unavailable` when it cannot tell, which keeps the message in the queue."""
         if notice.hook:
-            return await identifier.claims_hook(notice.hook.group, notice.hook.name)
-        if notice.cause == Cause.REBALANCE and not identifier.drains_on_rebalance:
+            return await self._is_our_hook(notice.hook)
+        if notice.cause == Cause.DOWN:
+            return self._cluster.node_of(notice.instance_id) is not None or await self._has_run(notice)
+        if notice.cause == Cause.REBALANCE and not self._identifier.drains_on_rebalance:
             return False
-        if notice.cause == Cause.DOWN and self._recipient.watches(notice.instance_id):
-            return True
-        if not cluster.nodes.loaded:
-            await cluster.nodes.ready()
-        node = cluster.node_of(notice.instance_id)
-        if node is None or (node.eks_managed and notice.cause != Cause.DOWN):  # EKS drains those itself.
+        node = await self._nodes.find(notice)
+        if node is None:  # A maintenance timer can outlive its instance's Node.
+            return notice.cause == Cause.MAINTENANCE_OVER and await self._has_run(notice)
+        if node.eks_managed:  # EKS drains the nodes of its managed groups itself.
             return False
-        if (
-            notice.cause == Cause.REBALANCE
-        ):  # Its undoing must not give back a node drained for another cause.
-            return node.record is None and bool(
-                (await identifier.identify(notice.instance_id, [notice])).policy.rebalance_drain
-            )
+        if notice.cause == Cause.REBALANCE:
+            # A rebalance drain is undone when it lapses, which must not uncordon a node drained for another cause.
+            return node.record is None and await self._drains_on_rebalance(notice)
         return True
 
     async def deliver(self, notice: InstanceEvent) -> None:
         await self._recipient.deliver(notice)
 
+    async def _is_our_hook(self, hook: Hook) -> bool:
+        if self._routes:
+            return await self._routes.answers_broadcast(hook)
+        return await self._identifier.claims_hook(hook.group, hook.name)
+
+    async def _has_run(self, event: InstanceEvent) -> bool:
+        if self._recipient.watches(event.instance_id):
+            return True
+        return self._open_runs is not None and await self._open_runs.include(event)
+
+    async def _drains_on_rebalance(self, event: InstanceEvent) -> bool:
+        identity = await self._identifier.identify(event.instance_id, [event])
+        return bool(identity.policy.rebalance_drain)
+
 
 class Dispatcher:
-    """The recipient in a real deployment."""
+    """Delivers each event to its workflow. This is the recipient unless the replica is a dry run."""
 
     def __init__(self, services: Services, temporal: Temporal, lifeline: Lifeline) -> None:
         self._services = services
         self._temporal = temporal
         self._lifeline = lifeline
+        self._timers = MaintenanceTimers(temporal)
 
     def watches(self, instance_id: str) -> bool:
         return self._lifeline.watches(instance_id)
@@ -63,10 +93,10 @@ class Dispatcher:
             # A late event about an instance that has been started again must not end its drain.
             instance = await self._services.instances.describe(notice.instance_id)
             if instance is None or instance.is_down:
-                await self._temporal.tell_open_runs(notice, ("terminate", "launch", "maintenance"))
-        elif notice.cause == Cause.MAINTENANCE_OVER:
-            await self._temporal.tell_open_runs(notice, ("maintenance",))
+                await self._temporal.tell_open_runs(notice, RUN_KINDS)
+        elif notice.cause in (Cause.MAINTENANCE, Cause.MAINTENANCE_OVER):
+            await self._timers.deliver(notice)
         elif notice.is_terminating or notice.hook:
             await self._lifeline.hand_over(notice)
-        elif notice.cause != Cause.MAINTENANCE or not await self._temporal.was_declined(notice):
+        else:
             await self._temporal.hand_over(notice)

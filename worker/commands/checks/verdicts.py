@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from activities.hooks.node_groups import NodeGroup
+from activities.hooks.ownership import is_our_hook, is_queue
 from activities.hooks.plan import ENROLLED_HOOK
 from activities.model.hooks import LAUNCHING, TERMINATING, HookDefinition
 from activities.model.policy import Policy
@@ -23,10 +24,12 @@ class RoutedHook(Value):
 
     @property
     def arrives(self) -> Arrives:
-        ways = {self.by_target}
-        # Another queue has its own reader, whatever the hook's name.
-        if self.is_claimed and ":sqs:" not in (self.definition.target or ""):
-            ways.add(self.by_events)
+        is_ours = is_our_hook(
+            self.definition.target,
+            leads_to_our_queue=self.by_target == Arrives.YES,
+            is_claimed=self.is_claimed,
+        )
+        ways = {self.by_target, self.by_events} if is_ours else {self.by_target}
         return next(way for way in (Arrives.YES, Arrives.UNKNOWN, Arrives.NO) if way in ways)
 
 
@@ -41,7 +44,7 @@ def judge_group(group: NodeGroup, hooks: Sequence[RoutedHook], queue: str, polic
     is_drained = any(hook.definition.transition == TERMINATING for hook in ours)
     for hook in hooks:
         # Beside a hook that works, one that leads to another queue is that of the tool which we replace.
-        is_awaited = not is_drained or ":sqs:" not in (hook.definition.target or "")
+        is_awaited = not is_drained or not is_queue(hook.definition.target)
         if hook.is_claimed and hook not in ours and is_awaited:
             findings.append(_misrouted(check, hook.definition, queue, enroll))
     terminating = [hook for hook in hooks if hook.definition.transition == TERMINATING]

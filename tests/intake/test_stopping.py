@@ -1,0 +1,86 @@
+"""SQS goes on serving a long poll whose worker has gone, and hides the message that it gives to that poll."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+from activities.runtime.tasks import alongside
+from lab.waiting import until
+from tests.stories import hook_message, send
+from worker.server.intake import SHORT_POLL, VISIBILITY_TIMEOUT, Intake
+
+
+class World:
+    """Stands in for both SQS and triage. A delivery lasts until the test lets it end."""
+
+    def __init__(self):
+        self.polls, self.replies, self.may_deliver = asyncio.Queue(), asyncio.Queue(), asyncio.Event()
+        self.delivered, self.deleted = [], []
+        self.intake = Intake(self, SimpleNamespace(url="queue"), self, long_poll=20)
+
+    async def call(self, service, method, **params):
+        if method == "delete_message":
+            return self.deleted.append(params["ReceiptHandle"])
+        self.polls.put_nowait((params["WaitTimeSeconds"], params["VisibilityTimeout"]))
+        return await self.replies.get()
+
+    async def deliver(self, event):
+        await self.may_deliver.wait()
+        self.delivered.append(event)
+
+    def bring(self, message_id, receipt):
+        message = {"MessageId": message_id, "ReceiptHandle": receipt, "Body": json.dumps(hook_message())}
+        self.replies.put_nowait({"Messages": [message]})
+
+
+def play(story):
+    async def main():
+        world = World()
+        async with asyncio.timeout(10), alongside(world.intake.run()):
+            await world.polls.get()
+            await story(world)
+        return world
+
+    return asyncio.run(main())
+
+
+def test_a_stopping_worker_finishes_the_message_in_hand_and_does_not_wait_for_its_long_poll():
+    async def story(world):
+        world.bring("slow", "receipt")
+        await world.polls.get()
+        world.intake.stop_polling()
+        asyncio.get_running_loop().call_soon(world.may_deliver.set)
+        await world.intake.finish()
+
+    assert play(story).deleted == ["receipt"]
+
+
+def test_a_worker_that_falls_behind_hides_messages_for_longer_and_waits_for_that_poll_when_it_stops():
+    async def story(world):
+        for receipt in ("first receipt", "second receipt"):
+            world.bring("slow", receipt)
+            next_poll = await world.polls.get()
+        assert next_poll == (SHORT_POLL, VISIBILITY_TIMEOUT)
+        world.intake.stop_polling()
+        world.may_deliver.set()
+        asyncio.get_running_loop().call_later(0.02, world.bring, "last", "last receipt")
+        await world.intake.finish()
+
+    world = play(story)
+
+    assert (len(world.delivered), world.deleted) == (2, ["second receipt", "last receipt"])
+    assert world.polls.empty()
+
+
+def test_a_message_that_a_stopped_workers_poll_takes_comes_back_within_seconds(site):
+    worker = site.worker("--polling-interval=20")
+    until(lambda: site.cloud.calls_to("ReceiveMessage", site.access_key), "a long poll")
+    assert worker.stop() == 0
+
+    send(site, hook_message())
+
+    reply = site.cloud.client("sqs").receive_message(
+        QueueUrl=site.queue.url, WaitTimeSeconds=5, MessageSystemAttributeNames=["ApproximateReceiveCount"]
+    )
+    # The first to receive it was the poll of the worker that has gone.
+    assert [each["Attributes"]["ApproximateReceiveCount"] for each in reply.get("Messages", ())] == ["2"]

@@ -1,0 +1,98 @@
+"""Shared lookups that show whether an instance with no Node in the informer is really another cluster's.
+
+The queue carries the events of the whole account. Each lookup is therefore made at a bounded rate, and its result
+serves every event that happened before it began.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from activities.kube.cluster import Cluster
+from activities.kube.nodes import Node
+from activities.model.errors import Unavailable
+from activities.model.events import InstanceEvent
+from worker.temporal import RUN_KINDS, Temporal
+
+T = TypeVar("T")
+
+LOOKUP_INTERVAL = 1.0
+# Without the permission to watch Nodes, each refresh lists them all.
+NODE_LIST_INTERVAL = 10.0
+# A message that would wait longer goes back to the queue, so that it cannot keep a hook's message out.
+LONGEST_WAIT = 3.0
+# An event's time is in whole seconds, and comes from another clock than ours.
+EVENT_TIME_ERROR = 5.0
+# Temporal lists a run a moment after it has started.
+LISTING_LAG = 1.0
+
+
+class SharedLookup(Generic[T]):
+    """Makes one call at a time, no more often than `interval` allows. Callers share its result or its failure."""
+
+    def __init__(self, subject: str, read: Callable[[], Awaitable[T]], interval: Callable[[], float]) -> None:
+        self._subject = subject
+        self._read = read
+        self._interval = interval
+        self._latest: tuple[float, T] | None = None  # This holds when the call began, and its result.
+        self._began = -math.inf
+        self._call: asyncio.Task[None] | None = None
+        self._failure: Unavailable | None = None
+
+    async def since(self, instant: float) -> T:
+        """Return the result of a call that began no earlier than `instant`, or raise `Unavailable`."""
+        give_up_at = time.time() + LONGEST_WAIT
+        while not self._latest or self._latest[0] < instant:
+            call = self._call
+            if not call or call.done():
+                self._began = max(time.time(), instant, self._began + self._interval())
+                call = self._call = asyncio.create_task(self._look_up(self._began))
+            # In an outage the lookup is tried again, but no message waits for it.
+            if self._failure:
+                raise Unavailable(f"{self._subject} cannot be read: {self._failure}")
+            if self._began < give_up_at:
+                await asyncio.wait([call], timeout=give_up_at - time.time())
+            if not call.done():
+                raise Unavailable(f"{self._subject} is not up to date yet")
+            call.result()
+        return self._latest[1]
+
+    async def _look_up(self, start: float) -> None:
+        await asyncio.sleep(start - time.time())
+        try:
+            self._latest, self._failure = (start, await self._read()), None
+        except Unavailable as error:
+            self._failure = error
+
+
+class CurrentNodes:
+    """Finds the Node that an event is about, even if the informer's watch has gone silent."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._refresh = SharedLookup(
+            "the list of Nodes",
+            cluster.nodes.refresh,
+            lambda: LOOKUP_INTERVAL if cluster.nodes.is_watched else NODE_LIST_INTERVAL,
+        )
+
+    async def find(self, event: InstanceEvent) -> Node | None:
+        if not self._cluster.nodes.loaded:
+            await self._cluster.nodes.ready()
+        if self._cluster.node_of(event.instance_id) is None:
+            await self._refresh.since(min(time.time(), event.time + EVENT_TIME_ERROR))
+        return self._cluster.node_of(event.instance_id)
+
+
+class OpenRuns:
+    """Tells whether an instance has an open run, whichever replica started it."""
+
+    def __init__(self, temporal: Temporal) -> None:
+        self._names = temporal.names
+        self._ids = SharedLookup("the list of open runs", temporal.open_run_ids, lambda: LOOKUP_INTERVAL)
+
+    async def include(self, event: InstanceEvent) -> bool:
+        ids = await self._ids.since(min(time.time() + LISTING_LAG, event.time + EVENT_TIME_ERROR))
+        return any(self._names.run_id(kind, event.instance_id) in ids for kind in RUN_KINDS)
