@@ -1,4 +1,4 @@
-"""The scheduled form of `hooks apply`. What it cannot do in one pass is left to the next."""
+"""Does what `hooks apply` does, on a Schedule. What one pass cannot do is left to the next."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from activities.runtime.features import Feature
 
 log = structlog.get_logger()
 
-# Keeps a run's result far below Temporal's limit on a payload.
+# This keeps a run's result far below Temporal's limit on a payload.
 MOST_REPORTED = 200
 
 
@@ -32,7 +32,7 @@ class HookSyncActivities:
 
     @activity.defn(name="sync_hooks")
     async def sync_hooks(self, _: None) -> list[str]:
-        # A worker that was given no settings file must not take that for "remove them all".
+        # A worker that was given no settings file must not conclude that all declared hooks are to be removed.
         if not self._rules or not self._syncing.worth_trying:
             return []
         try:
@@ -49,7 +49,7 @@ class HookSyncActivities:
         for group in await self._definitions.chosen(
             partial(concerns, rules=self._rules, queue=self._queue.name)
         ):
-            # Asked for each group, so that `unenroll` also stops a pass that is under way.
+            # The queue's tag is read again for each group, so that `unenroll` also stops a pass that is under way.
             if any(c.writes for c in planner(group)) and await is_unenrolled(self._aws, self._queue):
                 log.warning("hooks are not synced after `unenroll`; run `hooks apply` to resume")
                 break

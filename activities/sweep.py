@@ -1,4 +1,4 @@
-"""Finds instances that wait on a hook of ours with no run that knows of it, and starts one."""
+"""Finds instances that wait on a hook of ours which no run knows about, and starts a run for each."""
 
 import time
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ from activities.services import Services
 log = structlog.get_logger()
 
 SWEPT = Counter("lifecycle_manager_swept_hooks", "Open hooks that the sweep found with no run")
-# The transitions that an instance may be waiting on in each state. One that enters a warm pool may be either
-# new or scaled in.
+# These are the transitions that an instance may be waiting on in each state. An instance that enters a warm pool
+# may be either new or scaled in.
 WAITS_ON = {
     "Terminating:Wait": (TERMINATING,),
     "Warmed:Terminating:Wait": (TERMINATING,),
@@ -30,7 +30,7 @@ WAITS_ON = {
 
 
 class Cover(Protocol):
-    """This replica's lifeline."""
+    """The part of this replica's lifeline that the sweep uses."""
 
     def covers(self, notice: InstanceEvent) -> bool: ...
     async def cover(self, notice: InstanceEvent) -> None: ...
@@ -43,7 +43,7 @@ class SweepActivities:
         self._aws = services.aws
         self._runs = services.runs
         self._sweeping = Feature("sweep")
-        self._dating = Feature("read-scaling-activities")
+        self._reading_activities = Feature("read-scaling-activities")
 
     @activity.defn(name="sweep")
     async def sweep(self, _: None) -> list[str]:
@@ -52,34 +52,32 @@ class SweepActivities:
         running = await self._runs.open_run_ids() if waiting else set()
         found = []
         for instance_id, group, state in waiting:
-            notices = await self._possible_notices(instance_id, group, state)
+            notices = await self._possible_events(instance_id, group, state)
             for notice in notices:
-                if self._runs.run_id(notice) in running and await self._is_in_hand(notice):
+                if self._runs.run_id(notice) in running and await self._is_handled(notice):
                     continue
                 if dated := await self._confirm(notice):
                     await self._runs.hand_over(dated)
                     log.warning("the sweep found a hook with no run", instance=instance_id, hook=notice.title)
                     SWEPT.inc()
                     found.append(instance_id)
-        await self._restore_those_back({member[0]: member[2] for member in members}, asked)
+        await self._restore_returned_instances({member[0]: member[2] for member in members}, asked)
         return found
 
     async def cover_open_hooks(self) -> None:
-        """Give them to the lifeline. It needs nothing of Temporal."""
+        """Give every open hook of ours to the lifeline. This works while Temporal is away."""
         for instance_id, group, state in await self._members():
-            for notice in (
-                await self._possible_notices(instance_id, group, state) if state in WAITS_ON else ()
-            ):
+            for notice in await self._possible_events(instance_id, group, state) if state in WAITS_ON else ():
                 await self._cover(notice)
 
-    async def _is_in_hand(self, notice: InstanceEvent) -> bool:
+    async def _is_handled(self, notice: InstanceEvent) -> bool:
         try:
             return (
                 self._is_recorded(notice)
                 or self._lifeline.covers(notice)
                 or await self._runs.has_heard(notice)
             )
-        except Unavailable:  # Its run may be wedged, and the worker that got its message may be gone.
+        except Unavailable:  # The run may be stuck, and the worker that got its message may be gone.
             await self._cover(notice)
             return True
 
@@ -101,13 +99,13 @@ class SweepActivities:
         return members
 
     def _is_recorded(self, notice: InstanceEvent) -> bool:
-        """Its run has put it on the Node. That spares a query for each run in a burst."""
+        """Whether a run has recorded the event on the Node. In a burst, this spares a query to each run."""
         node = self._services.cluster.node_of(notice.instance_id)
         return any(
             each.title == notice.title for each in (node.record.notices if node and node.record else ())
         )
 
-    async def _possible_notices(self, instance_id: str, group: str, state: str) -> list[InstanceEvent]:
+    async def _possible_events(self, instance_id: str, group: str, state: str) -> list[InstanceEvent]:
         return [
             InstanceEvent(
                 cause=Cause.HOOK if hook.transition == TERMINATING else Cause.LAUNCH,
@@ -121,15 +119,15 @@ class SweepActivities:
         ]
 
     async def _confirm(self, notice: InstanceEvent) -> InstanceEvent | None:
-        """The notice with its true time, if its hook is ours and open."""
+        """Return the event with the time at which its wait began, or None unless its hook is ours and open."""
         if not (await self._services.identifier.identify(notice.instance_id, [notice])).ours:
             return None
         # No Describe call says which of its hooks an instance waits on. A heartbeat does.
         if not (await self._services.hooks.heartbeat(notice)).open:
             return None
-        return notice.model_copy(update={"time": await self._began(notice)})
+        return notice.model_copy(update={"time": await self._start_time(notice)})
 
-    async def _restore_those_back(self, states: Mapping[str, str], asked: float) -> None:
+    async def _restore_returned_instances(self, states: Mapping[str, str], asked: float) -> None:
         """An instance can return from a warm pool, or a Spot stop, with no launch hook to tell us."""
         for node in self._services.cluster.nodes.all() if self._sweeping.worth_trying else ():
             back_after = node.record.returns_after if node.record and node.ready == "True" else None
@@ -144,8 +142,8 @@ class SweepActivities:
             ) and not instance.is_down:
                 await restore(self._services, node.instance_id)
 
-    async def _began(self, notice: InstanceEvent) -> float:
-        """The start of its scaling activity, which is never later than the hook's own."""
+    async def _start_time(self, notice: InstanceEvent) -> float:
+        """Return when the instance's scaling activity began, which is never later than when its hook fired."""
         assert notice.hook
         try:
             async for page in pages(
@@ -154,13 +152,13 @@ class SweepActivities:
                 "describe_scaling_activities",
                 AutoScalingGroupName=notice.hook.group,
             ):
-                self._dating.works()
+                self._reading_activities.works()
                 unfinished = [item for item in page["Activities"] if "EndTime" not in item]
                 for item in unfinished:
                     if notice.instance_id in item.get("Description", ""):
                         return float(item["StartTime"].timestamp())
-                if page["Activities"] and not unfinished:  # Those in progress are listed first.
+                if page["Activities"] and not unfinished:  # AWS lists unfinished activities first.
                     break
         except Denied as denied:
-            self._dating.turn_off(denied)
+            self._reading_activities.turn_off(denied)
         return notice.time

@@ -1,4 +1,4 @@
-"""The connection to Temporal, and handing a notice over to its instance's workflow."""
+"""Connects to Temporal, and hands events over to their instances' workflows."""
 
 import asyncio
 import os
@@ -69,7 +69,7 @@ class Connector:
                     **self._config,
                     data_converter=pydantic_data_converter,
                     runtime=runtime,
-                    # Finds a connection that died silently. Servers refuse pings more frequent than 10 s.
+                    # Pings detect a connection that has died silently. Servers refuse more than one in 10 s.
                     keep_alive_config=KeepAliveConfig(interval_millis=15_000, timeout_millis=10_000),
                 )
         except ValueError as error:
@@ -83,13 +83,14 @@ class Connector:
 
 
 class Temporal:
-    """Usable before the connection exists: until then, calls fail as they do in an outage."""
+    """This can be used before the connection exists. Until then, its calls fail as they do in an outage."""
 
     def __init__(self, names: Names, takeover_time: float) -> None:
         self.names = names
         self.takeover_time = takeover_time
-        self.searchable = True  # Until known otherwise: a backlog is handed over before the check.
-        self.prepared = False  # The namespace has all that this deployment keeps in it.
+        # The search attributes are assumed to exist, because a backlog is handed over before they are checked.
+        self.searchable = True
+        self.prepared = False  # This is set once the Schedules and long-lived workflows exist.
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
 
     def use(self, client: Client) -> None:
@@ -126,7 +127,7 @@ class Temporal:
             except RPCError as error:
                 if error.status != RPCStatusCode.INVALID_ARGUMENT or not self.searchable:
                     raise
-                # Attributes that were just registered, or have been removed, must not keep a hook waiting.
+                # The search attributes may be too new or have been removed. Start the run without them.
                 await self._signal_with_start(client, notice, memo, searchable=False)
 
     async def tell_open_runs(self, notice: InstanceEvent, kinds: Sequence[str]) -> None:
@@ -208,7 +209,7 @@ class Temporal:
 
 
 def _workflow_for(notice: InstanceEvent) -> tuple[str, str, str]:
-    """The start of its id, its type, and its purpose in the UI."""
+    """Return the workflow's id prefix, its type, and the start of its summary in the Temporal UI."""
     if notice.cause == Cause.LAUNCH:
         return "launch", LAUNCH, "Admit"
     if notice.cause in (Cause.MAINTENANCE, Cause.MAINTENANCE_OVER):

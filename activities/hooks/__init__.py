@@ -1,1 +1,1 @@
-"""Which hooks and instances are ours, and the making, changing and removing of hooks."""
+"""Decides which hooks and instances are ours, and creates, changes and removes hooks."""

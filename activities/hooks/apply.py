@@ -1,7 +1,7 @@
 """Carries out a group's plan, in an order that is safe to interrupt between any two calls.
 
-A hook is marked before it is made and unmarked after it is removed. So one of ours is never without its mark,
-and a mark that is left alone is dropped, or given its hook, by the next pass.
+A mark is a tag on the group which records that we made a hook. It is added before the hook is made and deleted after
+the hook is removed, so no hook of ours is ever unmarked. The next pass deals with a mark that has no hook.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Planner = Callable[[HookedGroup], list[Change]]
 
 
 async def apply_plan(definitions: Definitions, group: HookedGroup, planner: Planner) -> list[Change]:
-    """What became of each change. One that fails is reported as such; only a missing permission is raised."""
+    """Return the outcome of each change. A failure is an outcome too; only a missing permission is raised."""
     outcomes: list[Change] = []
     for change in planner(group):
         if change.action == Action.REMOVE and any(each.action == Action.FAILED for each in outcomes):
@@ -32,7 +32,7 @@ async def apply_plan(definitions: Definitions, group: HookedGroup, planner: Plan
 
 
 async def _apply(definitions: Definitions, planned: Change, planner: Planner) -> list[Change]:
-    # In a large account the plan is minutes old: an instance may be waiting by now, or the group be gone.
+    # Plan again, because in a large account the plan is minutes old. An instance may be waiting by now.
     group = await definitions.named(planned.group)
     change = next((c for c in planner(group) if c.mark == planned.mark), None) if group else None
     if group is None or change is None:
@@ -58,7 +58,7 @@ async def _create(definitions: Definitions, group: HookedGroup, change: Change) 
     try:
         await definitions.put_hook(group, change.hook, change.spec)
     except Unavailable:
-        # Left there, the mark would claim a hook that someone else makes under this name later.
+        # Remove the mark, or it would claim a hook that someone else later makes under this name.
         with suppress(Unavailable):
             if (now := await definitions.named(group.name)) and change.hook not in now.hooks:
                 await definitions.unmark(group.name, change.mark)

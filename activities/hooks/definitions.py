@@ -9,8 +9,8 @@ from activities.model.errors import Denied
 from activities.model.hooks import LAUNCHING, TERMINATING
 from activities.model.values import Value
 
-# An instance counts from the state before the wait, which it can leave at any moment. One that enters a warm
-# pool may be either new or scaled in.
+# These are the states in which a hook may be holding an instance. The state just before each wait is included,
+# because the wait can begin at any moment. An instance that enters a warm pool may be either new or scaled in.
 _HELD_IN = {
     LAUNCHING: {"Pending", "Pending:Wait", "Warmed:Pending", "Warmed:Pending:Wait"},
     TERMINATING: {
@@ -56,7 +56,8 @@ _PARAMETERS = {
 class HookedGroup(Value):
     name: str
     tags: dict[str, str] = {}
-    states: dict[str, str] = {}  # By instance id. Empty while there is no hook that could hold one.
+    # This maps each instance's id to its lifecycle state. It is empty if the group has no hooks.
+    states: dict[str, str] = {}
     hooks: dict[str, Spec] = {}
 
     @property
@@ -64,7 +65,7 @@ class HookedGroup(Value):
         return marks_in(self.tags)
 
     def may_be_held_by(self, hook: str) -> list[str]:
-        """No Describe call says which hook an instance waits on, and a heartbeat is only for its owner."""
+        """AWS does not say which hook an instance waits on, so return all that wait on this hook's transition."""
         waits = _HELD_IN[self.hooks[hook].transition]
         return sorted(instance for instance, state in self.states.items() if state in waits)
 
@@ -75,16 +76,16 @@ class Definitions:
 
     async def chosen(self, wanted: Callable[[HookedGroup], bool]) -> list[HookedGroup]:
         """`wanted` sees only names and tags, which spares a call for each group of other clusters."""
-        listed = [item for item in await self._list() if wanted(_outline(item))]
-        return [group for item in listed if (group := await self._fill(item))]
+        listed = [item for item in await self._list() if wanted(_name_and_tags(item))]
+        return [group for item in listed if (group := await self._with_hooks(item))]
 
     async def named(self, name: str) -> HookedGroup | None:
         listed = await self._list(AutoScalingGroupNames=[name])
-        return await self._fill(listed[0]) if listed else None
+        return await self._with_hooks(listed[0]) if listed else None
 
     async def put_hook(self, group: HookedGroup, name: str, spec: Spec) -> None:
         params = {_PARAMETERS[field]: value for field, value in spec.model_dump(exclude_none=True).items()}
-        if name in group.hooks and group.hooks[name].target:  # An update keeps what it does not mention.
+        if name in group.hooks and group.hooks[name].target:  # AWS keeps a target that an update omits.
             params.setdefault("NotificationTargetARN", "")
         try:
             await self._call(
@@ -119,9 +120,9 @@ class Definitions:
             if item.get("Status") != "Delete in progress"
         ]
 
-    async def _fill(self, item: Reply) -> HookedGroup | None:
-        """None if the group has been deleted since it was listed."""
-        group, instances = _outline(item), list(item.get("Instances", ()))
+    async def _with_hooks(self, item: Reply) -> HookedGroup | None:
+        """Read the group's hooks and instances. Return None if it has been deleted since it was listed."""
+        group, instances = _name_and_tags(item), list(item.get("Instances", ()))
         try:
             hooks = (await self._call("describe_lifecycle_hooks", AutoScalingGroupName=group.name))[
                 "LifecycleHooks"
@@ -130,7 +131,7 @@ class Definitions:
                 async for page in pages(self._call, "describe_warm_pool", AutoScalingGroupName=group.name):
                     instances += page.get("Instances", ())
         except AwsError as error:
-            if error.code == "ValidationError":  # The name is the only argument.
+            if error.code == "ValidationError":  # The name is the only argument, so the group is gone.
                 return None
             raise
         states = {instance["InstanceId"]: instance["LifecycleState"] for instance in instances if hooks}
@@ -138,7 +139,7 @@ class Definitions:
         return group.model_copy(update={"states": states, "hooks": specs})
 
 
-def _outline(item: Reply) -> HookedGroup:
+def _name_and_tags(item: Reply) -> HookedGroup:
     tags = {tag["Key"]: tag.get("Value", "") for tag in item.get("Tags", ())}
     return HookedGroup(name=item["AutoScalingGroupName"], tags=tags)
 

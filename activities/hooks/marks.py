@@ -1,6 +1,6 @@
-"""The tags that record which hooks we made. Hooks take no tags and workers keep no state, so the group does.
+"""A mark is a tag which records that we made a hook. It is on the group, because hooks take no tags.
 
-A hook has a tag of its own, so that two writers never overwrite each other's record.
+Each hook has a tag of its own, so that two writers never overwrite each other's record.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ class Mark(Value):
 
     @property
     def key(self) -> str:
-        """A key has 128 characters and a hook's name up to 255, so the name is the tag's value."""
+        """A tag's key is limited to 128 characters and a hook's name can have 255, so the key holds a hash."""
         digest = hashlib.sha256(self.hook.encode()).hexdigest()[:12]
         return f"lifecycle-manager/{self.queue}/{self.origin}-{digest}"
 

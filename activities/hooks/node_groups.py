@@ -12,7 +12,7 @@ from activities.model.values import Value
 
 class NodeGroup(Value):
     name: str
-    tags: dict[str, str] = {}  # Those of one of its instances.
+    tags: dict[str, str] = {}  # These are the tags of one of the group's instances.
     eks_managed: bool = False
 
 

@@ -34,7 +34,7 @@ class Scope(Value):
         return any(fnmatchcase(name, pattern) for pattern in self.hook_names)
 
     def owns(self, *, is_node: bool, tags: Mapping[str, str], targets_our_queue: bool) -> bool | None:
-        """None while only a Node's appearing could make the instance ours."""
+        """Whether an instance is ours. None means that it is not yet, but would be if its Node registered."""
         if self.managed_tag and not has_tag(tags, self.managed_tag):
             return False
         clusters = {key.removeprefix(CLUSTER_TAG) for key in tags if key.startswith(CLUSTER_TAG)}

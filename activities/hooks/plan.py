@@ -1,4 +1,4 @@
-"""What has to change on one group, decided without a call to AWS."""
+"""Decides what has to change in one group's hooks, without a call to AWS."""
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -47,7 +47,7 @@ class Change(Value):
 
 
 def declared_for(group: HookedGroup, rules: Sequence[GroupRule]) -> dict[str, DeclaredHook]:
-    """Of two with one name, the later wins; but a claim does not undo a definition."""
+    """Of two hooks with one name the later wins, unless it only claims the hook and the earlier defines it."""
     hooks = [hook for rule in rules if rule.matches(group.name, group.tags) for hook in rule.lifecycle_hooks]
     return {hook.name: hook for hook in sorted(hooks, key=lambda hook: hook.is_managed)}
 
@@ -60,19 +60,19 @@ def plan_declared(group: HookedGroup, rules: Sequence[GroupRule], queue: str) ->
     """Additions come first, so that renaming a hook never leaves the group without one."""
     declared = declared_for(group, rules)
     wanted = [
-        _bring_about(group, Mark(queue=queue, origin="declared", hook=name), Spec.of(hook))
+        _plan_hook(group, Mark(queue=queue, origin="declared", hook=name), Spec.of(hook))
         for name, hook in declared.items()
         if hook.is_managed
     ]
     return wanted + [
-        _take_away(group, mark)
+        _plan_removal(group, mark)
         for mark in group.marks
         if (mark.queue, mark.origin) == (queue, "declared") and mark.hook not in declared
     ]
 
 
 def plan_enrolment(group: HookedGroup, spec: Spec, queue: str, *, overwrite: bool) -> list[Change]:
-    change = _bring_about(group, Mark(queue=queue, origin="enrolled", hook=ENROLLED_HOOK), spec)
+    change = _plan_hook(group, Mark(queue=queue, origin="enrolled", hook=ENROLLED_HOOK), spec)
     if change.action == Action.UPDATE and not overwrite:
         detail = f"differs, and --overwrite would change {change.detail}"
         return [change.model_copy(update={"action": Action.KEEP, "detail": detail})]
@@ -82,7 +82,7 @@ def plan_enrolment(group: HookedGroup, spec: Spec, queue: str, *, overwrite: boo
 def plan_unenrolment(
     group: HookedGroup, rules: Sequence[GroupRule], queue: Queue, names_hook: Callable[[str], bool]
 ) -> list[Change]:
-    """Also names the hooks that we answer and did not make, since nobody may answer them afterwards."""
+    """Remove the hooks that we made, and list those that we only answer, which may be left unanswered."""
     made = [mark for mark in group.marks if mark.queue == queue.name]
     claimed = {name for name, hook in declared_for(group, rules).items() if hook.answer}
 
@@ -94,14 +94,14 @@ def plan_unenrolment(
     advice = (
         "we did not make it; unless another tool answers it, delete it or instances will wait for its timeout"
     )
-    return [_take_away(group, mark) for mark in made] + [
+    return [_plan_removal(group, mark) for mark in made] + [
         Change(group=group.name, hook=name, action=Action.KEEP, detail=advice)
         for name, spec in group.hooks.items()
         if is_answered(name, spec.target) and all(mark.hook != name for mark in made)
     ]
 
 
-def _bring_about(group: HookedGroup, mark: Mark, spec: Spec) -> Change:
+def _plan_hook(group: HookedGroup, mark: Mark, spec: Spec) -> Change:
     def change(action: Action, detail: str = "") -> Change:
         return Change(group=group.name, hook=mark.hook, action=action, detail=detail, spec=spec, mark=mark)
 
@@ -109,7 +109,7 @@ def _bring_about(group: HookedGroup, mark: Mark, spec: Spec) -> Change:
     differences = _differences(actual, spec) if actual else ""
     if actual and not differences:
         return change(Action.KEEP)
-    # Even with the hook missing: its maker's mark would give it the right to remove the one that we put.
+    # Refuse even if the hook is missing, because the other queue's mark would let it remove the hook that we make.
     if rival := next((m for m in group.marks if m.hook == mark.hook and m.queue != mark.queue), None):
         return change(
             Action.FAILED,
@@ -122,7 +122,7 @@ def _bring_about(group: HookedGroup, mark: Mark, spec: Spec) -> Change:
     return change(Action.UPDATE, differences)
 
 
-def _take_away(group: HookedGroup, mark: Mark) -> Change:
+def _plan_removal(group: HookedGroup, mark: Mark) -> Change:
     def change(action: Action, detail: str) -> Change:
         return Change(group=group.name, hook=mark.hook, action=action, detail=detail, mark=mark)
 

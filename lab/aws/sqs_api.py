@@ -1,7 +1,9 @@
-"""Receiving from and deleting in moto's queues.
+"""Implements SQS's receive and delete calls over moto's queues.
 
 moto's long poll wakes every second and races with other polls, and it rescans the whole queue several times
-for each message that it hands out. The rest of SQS is left to it.
+for each message that it hands out. The rest of SQS is left to moto.
+
+As can happen in SQS, a long poll stays open after its client has gone, and hides the message that it takes.
 """
 
 import itertools
@@ -96,7 +98,7 @@ def _bounded(params: Params, name: str, default: int, low: int, high: int) -> in
 
 
 def _delete(queue: Any, receipt: str) -> None:
-    """As in SQS, deleting twice succeeds. A receipt of ours starts with its message's id."""
+    """As in SQS, deleting twice succeeds. A receipt that this module made starts with its message's id."""
     message_id, ours, _ = receipt.partition("#")
     for index, message in enumerate(queue._messages):
         if message.id == message_id if ours else message.had_receipt_handle(receipt):

@@ -1,4 +1,7 @@
-"""Takes over what keikoproj/lifecycle-manager was working on. Its message is usually gone from the queue."""
+"""Takes over the terminations that keikoproj/lifecycle-manager had begun.
+
+That tool copies each hook's message to an annotation on the Node. The message has usually left the queue by now.
+"""
 
 import asyncio
 import json
@@ -15,7 +18,7 @@ from worker.server.messages import Unreadable, read_message
 
 log = structlog.get_logger()
 
-# The Nodes are in memory, so this can be far more often than a sweep.
+# The informer has the Nodes in memory, so they can be checked far more often than the sweep runs.
 INTERVAL = 2.0
 
 
@@ -35,10 +38,19 @@ async def _adopt(node: Node, lifeline: Lifeline) -> None:
     try:
         notices = read_message(json.loads(node.legacy_message)["Body"], time.time()).notices
     except (Unreadable, ValueError, LookupError, TypeError, RecursionError) as error:
-        log.warning("cannot read the work in progress on a Node", node=node.name, cause=str(error))
+        log.warning(
+            "cannot read the message that keikoproj/lifecycle-manager left on a Node",
+            node=node.name,
+            cause=str(error),
+        )
         return
     for notice in notices:
-        if notice.hook and notice.instance_id == node.instance_id:  # A kubelet can annotate its own Node.
-            log.info("adopting work in progress", instance=notice.instance_id, node=node.name)
-            with suppress(Unavailable):  # The lifeline has it by now, and keeps trying.
+        # A kubelet can annotate its own Node, so the annotation must not speak for another instance.
+        if notice.hook and notice.instance_id == node.instance_id:
+            log.info(
+                "taking over a termination from keikoproj/lifecycle-manager",
+                instance=notice.instance_id,
+                node=node.name,
+            )
+            with suppress(Unavailable):  # The lifeline keeps trying to hand the event over.
                 await lifeline.hand_over(notice)

@@ -1,4 +1,4 @@
-"""Builds the clients, shared views and activities of one replica from its settings."""
+"""Builds the clients, informers and activities of one replica from its settings."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +37,7 @@ from worker.temporal import Temporal
 
 
 def check_secrets(settings: Settings) -> None:
-    """Apart from the other settings, whose errors quote the value."""
+    """Secrets are checked apart from the other settings, because errors about those quote the value."""
     for gate in settings.all_gates:
         gate.check_secrets()
     try:

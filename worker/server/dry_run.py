@@ -1,7 +1,7 @@
 """`serve --dry-run`: a replica that reads its own queue and only says what it would do.
 
-It is built from other parts than a real one. Its clients cannot write, its task queue and workflow ids are its
-own, and it has no lifeline, adoption, gates, webhook, slots, Schedules or search attributes to turn off.
+Its clients cannot write, and it has a task queue and workflow ids of its own. It is built without the lifeline,
+adoption, gates, webhook, slots, Schedules and search attributes, so none of them has to be turned off.
 """
 
 from datetime import timedelta
@@ -27,12 +27,12 @@ from workflows.runtime.names import Names
 
 log = structlog.get_logger()
 
-# The server ends a run that the end of the trial has left without a worker.
+# When a dry run is stopped its workflows have no worker, so the server ends them after this long.
 LONGEST_RUN = timedelta(minutes=30)
 
 
 class DryRunNames(Names):
-    """No real name is among them: a queue's name has no dot, and a cluster's no colon."""
+    """These cannot collide with real names, because a queue's name has no dot and a cluster's has no colon."""
 
     @property
     def task_queue(self) -> str:
@@ -79,7 +79,7 @@ async def serve_dry_run(settings: Settings, replica: Replica) -> None:
 
 
 class Starter:
-    """The recipient of a trial's notices."""
+    """Starts a `DryRun` workflow for each event. This is the recipient when the replica is a dry run."""
 
     def __init__(self, temporal: Temporal, guard: Guard) -> None:
         self._temporal = temporal
@@ -89,7 +89,7 @@ class Starter:
         return False
 
     async def deliver(self, notice: InstanceEvent) -> None:
-        if notice.cause in (Cause.DOWN, Cause.MAINTENANCE_OVER):  # They only end a run that waits.
+        if notice.cause in (Cause.DOWN, Cause.MAINTENANCE_OVER):  # These only end a real run's wait.
             return
         if notice.hook:
             try:

@@ -1,4 +1,4 @@
-"""Keeps a trial from eating the messages that something else has to act on."""
+"""Keeps a dry run from consuming messages that another reader of the queue has to act on."""
 
 import asyncio
 from datetime import timedelta
@@ -44,7 +44,7 @@ class Guard:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-            # Raises if it is the namespace that was not found.
+            # A missing namespace gives NOT_FOUND too. This call raises in that case.
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=client.namespace)
             )
@@ -56,7 +56,7 @@ class Guard:
             )
 
     async def check_groups(self, aws: Aws, cluster: Cluster) -> None:
-        """This also finds the old tool's queue, and that of a deployment in another Temporal namespace."""
+        """Refuse a queue that a hook targets. Its reader may be another tool, or use another Temporal namespace."""
         said = ""
         while True:
             try:
@@ -82,7 +82,7 @@ class Guard:
 
 
 class QueueReader(ReadOnlyAws):
-    """The intake's client. It may also take messages, each time after asking the guard."""
+    """A read-only AWS client that may also receive and delete messages, each time after asking the guard."""
 
     guard: Guard
 

@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics."""
+"""Serves /healthz, /readyz and /metrics."""
 
 import asyncio
 import socket
@@ -41,13 +41,13 @@ class Health:
             raise Misconfigured(f"cannot listen on {address} ({error.strerror}); change --listen") from error
 
     async def become_ready(self, uptime: Uptime, own_problem: Callable[[], str | None]) -> None:
-        """Ready once everything has worked. It then stays so: an outage is no fault of this replica's."""
+        """Report ready once every service has answered. A later outage is not this replica's fault and leaves it so."""
         while self._unready:
             self._unready = "; ".join((await uptime.problems()).values()) or own_problem()
             await asyncio.sleep(0.25 if self._unready else 0)
 
     async def _healthz(self, _: web.Request) -> web.Response:
-        # An answer shows that the event loop turns. Any other fault that a restart mends ends the process.
+        # An answer shows that the event loop runs. On any other fault that a restart would mend, the process exits.
         return web.Response(text="ok\n")
 
     async def _readyz(self, _: web.Request) -> web.Response:
@@ -68,7 +68,7 @@ class Health:
 
 
 def _start_series_at_zero() -> None:
-    """`increase` misses the first count of a series that is born at 1, and that may be the one to alert on."""
+    """Prometheus's `increase` misses the first count of a series that starts at 1, so an alert could miss it too."""
     for kind, result in product(("terminate", "launch"), Result):
         metrics.RUNS.labels(kind, result)
     for step in set(Step) - {Step.DONE}:

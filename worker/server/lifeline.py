@@ -1,7 +1,7 @@
-"""Covers the one failure that Temporal adds: a hook that no workflow is heartbeating, whatever the cause.
+"""The lifeline stands in for a run that is not heartbeating its hook, as when Temporal is away.
 
-Each replica watches the notices that it has received and those recorded on Nodes. It completes nothing, and
-what it does is harmless when other replicas do it too.
+Each replica watches the events that it has received and those recorded on Nodes, and checks that a run is handling
+each. The lifeline completes no hook, and what it does is harmless when other replicas do it too.
 """
 
 import asyncio
@@ -9,55 +9,67 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import structlog
 from prometheus_client import Counter, Gauge
 
-from activities.drain.drain import Drain
 from activities.model.errors import Unavailable
 from activities.model.events import InstanceEvent
 from activities.model.hooks import HookDefinition
 from activities.model.identity import Identity
-from activities.model.progress import Limits, Spent, Stopwatch
 from activities.runtime.tasks import in_turn
 from activities.services import Services
+from worker.server.rescue import drain_without_temporal
 from worker.temporal import LOOK_TIMEOUT, Temporal
 from workflows.runtime.contract import EventStatuses
 
 log = structlog.get_logger()
 
-# Most runs have confirmed their hook by then, and a Spot notice has lost little of its two minutes.
+# By the first check most runs have heartbeated their hook, and a Spot warning has lost little of its two minutes.
 FIRST_LOOK = 2.0
-# While a run is in doubt, and while a ceiling is near.
+# Checks come this often while a run seems not to be working, and while a ceiling is near.
 DOUBT_INTERVAL = 5.0
-# The hooks of a burst fall due together, and looks at them all would time one another out.
+# The checks of a burst's hooks fall due together, and would time out if they all ran at once.
 LOOKS_AT_ONCE = 2
-# A closed notice is remembered for this long, so that its late duplicates cost nothing.
+# A closed event is remembered for this long, so that its late duplicates cost nothing.
 MEMORY = 600.0
 
 ACTIONS = Counter(
     "lifecycle_manager_lifeline_actions", "What replicas did in place of a workflow", ["action"]
 )
-COVERED = Gauge("lifecycle_manager_lifeline_notices", "Notices that this replica covers for a workflow")
+COVERED = Gauge(
+    "lifecycle_manager_lifeline_notices", "Events that this replica handles in place of a workflow"
+)
 for _action in ("heartbeat", "drain"):
     ACTIONS.labels(_action)
+
+
+class _Finding(Enum):
+    """What a check showed about an event's run."""
+
+    WORKING = auto()
+    STALLED = auto()  # The run has the event, but has not confirmed it or heartbeated it in time.
+    UNAWARE = auto()  # There is no run, or it does not have the event.
+    NO_ANSWER = auto()
+    CLOSED = auto()
 
 
 @dataclass
 class Watched:
     notice: InstanceEvent
-    alive_at: float  # The latest heartbeat that we know of.
+    alive_at: float  # This is the time of the hook's latest known heartbeat.
     handed_over: bool = False
-    doubts: int = 0  # Looks in a row that did not show a run at work.
+    doubts: int = 0  # This counts the checks in a row that did not find a run working.
     identity: Identity | None = None
     ceiling: float | None = None
     rescue: "asyncio.Task[None] | None" = None
 
     def next_look(self, timeout: float, lead: float) -> tuple[float, float]:
-        """When it falls due, and until when it may wait for its turn.
+        """Return when the next check is due, and until when it may wait behind other checks.
 
-        A run heartbeats every third of the hook's timeout, so at half of it there must be news. Whatever the look
-        shows, a heartbeat can still be sent at two thirds. Nothing waits once the ceiling is within `lead`.
+        A run heartbeats every third of the hook's timeout, so by half of it there must be a new heartbeat. If there
+        is none, the lifeline can still send one at two thirds. No check waits once the ceiling is within `lead`.
         """
         urgent = (self.ceiling or math.inf) - lead
         alive_at = self.alive_at if self.notice.hook else math.inf
@@ -77,7 +89,7 @@ class Lifeline:
         COVERED.set_function(lambda: sum(item.doubts > 0 for item in self._watched.values()))
 
     async def hand_over(self, notice: InstanceEvent) -> None:
-        """Give a notice to its workflow. It is watched from here on, even if that fails."""
+        """Give an event to its workflow. The lifeline watches the event from now on, even if that fails."""
         await self._running.wait()
         is_new = notice.key not in self._watched
         if (item := self._watch(notice)) and is_new and notice.is_terminating:
@@ -87,7 +99,7 @@ class Lifeline:
             item.handed_over = True
 
     async def cover(self, notice: InstanceEvent) -> None:
-        """Watch a hook that was found open, and whose run cannot be asked about it."""
+        """Watch a hook that the sweep found open while its run could not be queried."""
         await self._running.wait()
         self._closed.pop(notice.key, None)
         self._watch(notice)
@@ -112,9 +124,8 @@ class Lifeline:
             for notice in node.record.notices if node.record and node.record.queue == self._queue else ():
                 if notice.key in self._closed:
                     self._closed[notice.key] = now
-                elif (
-                    notice.is_terminating and notice.instance_id == node.instance_id
-                ):  # A kubelet can annotate its own Node only.
+                # A kubelet can annotate its own Node, so a record must not speak for another instance.
+                elif notice.is_terminating and notice.instance_id == node.instance_id:
                     self._watch(notice, recorded=True)
         self._closed = {key: at for key, at in self._closed.items() if at > now - MEMORY}
 
@@ -131,7 +142,7 @@ class Lifeline:
         )
         try:
             await asyncio.sleep(FIRST_LOOK)
-            while (pause := await self._tend(item)) is not None:
+            while (pause := await self._check(item)) is not None:
                 await asyncio.sleep(pause)
         finally:
             self._stop_rescue(item)
@@ -139,8 +150,8 @@ class Lifeline:
             self._services.cluster.arrivals.forget(item.notice.instance_id)
             self._closed[item.notice.key] = time.time()
 
-    async def _tend(self, item: Watched) -> float | None:
-        """Seconds until the next look, or None when the notice needs no more."""
+    async def _check(self, item: Watched) -> float | None:
+        """Return the seconds until the next check, or None if the event needs no more."""
         notice = item.notice
         if notice.deadline and notice.deadline < time.time():
             return None
@@ -149,54 +160,54 @@ class Lifeline:
             timeout = (hook or HookDefinition()).heartbeat_timeout
             if hook and not item.ceiling:
                 item.ceiling = hook.ceiling(notice.time, time.time())
-            pause, longest_wait = (0.0, 0.0) if item.doubts else self._time_in_hand(item, timeout)
+            pause, longest_wait = (0.0, 0.0) if item.doubts else self._until_next_check(item, timeout)
             if pause > 0:
                 return pause
             async with in_turn(self._turns, longest_wait):
-                seen = await self._look(item, timeout)
-            if seen == "closed":
+                finding = await self._ask_run(item, timeout)
+            if finding == _Finding.CLOSED:
                 return None
-            if seen == "tended":
+            if finding == _Finding.WORKING:
                 item.doubts = 0
                 self._stop_rescue(item)
-                return max(self._time_in_hand(item, timeout)[0], min(DOUBT_INTERVAL, timeout / 6))
+                return max(self._until_next_check(item, timeout)[0], min(DOUBT_INTERVAL, timeout / 6))
             item.doubts += 1
-            if seen == "unknown to its run":
+            if finding == _Finding.UNAWARE:
                 with suppress(Unavailable):
                     await self._temporal.hand_over(notice, min(LOOK_TIMEOUT, timeout / 6))
                     item.handed_over = True
-            if not await self._cover(item, timeout):
+            if not await self._stand_in(item, timeout):
                 return None
             return min(DOUBT_INTERVAL, timeout / 6)
         except Unavailable as error:
-            log.debug("lifeline will try again", cause=str(error))
+            log.debug("the lifeline's check failed and will be repeated", cause=str(error))
             return 1
 
-    def _time_in_hand(self, item: Watched, timeout: float) -> tuple[float, float]:
+    def _until_next_check(self, item: Watched, timeout: float) -> tuple[float, float]:
         policy = item.identity.policy if item.identity else self._services.identifier.widest_policy
         due, latest = item.next_look(timeout, policy.ceiling_lead)
         return due - time.time(), latest - time.time()
 
-    async def _look(self, item: Watched, timeout: float) -> str:
+    async def _ask_run(self, item: Watched, timeout: float) -> _Finding:
         try:
             run = await self._temporal.look_at(item.notice, min(LOOK_TIMEOUT, timeout / 6))
         except Unavailable:
-            return "no answer"
-        if run == "finished" and item.handed_over:  # A run never returns with a notice unread.
-            return "closed"
+            return _Finding.NO_ANSWER
+        if run == "finished" and item.handed_over:  # A run reads all its events before it returns.
+            return _Finding.CLOSED
         if not isinstance(run, EventStatuses) or not (known := run.about(item.notice)):
-            return "unknown to its run"
+            return _Finding.UNAWARE
         item.handed_over = True
         if known.state == "closed":
-            return "closed"
+            return _Finding.CLOSED
         if not item.notice.hook:
-            return "tended" if known.state == "open" else "neglected"
+            return _Finding.WORKING if known.state == "open" else _Finding.STALLED
         beat = known.last_heartbeat or 0
         item.alive_at = max(item.alive_at, beat)
-        return "tended" if beat > time.time() - timeout / 2 else "neglected"
+        return _Finding.WORKING if beat > time.time() - timeout / 2 else _Finding.STALLED
 
-    async def _cover(self, item: Watched, timeout: float) -> bool:
-        """Do what the run should be doing. False if there turns out to be nothing to do."""
+    async def _stand_in(self, item: Watched, timeout: float) -> bool:
+        """Do what the run should be doing. Return False if the hook has ended or the instance is not ours."""
         notice = item.notice
         if not (item.identity and item.identity.ours and item.identity.node):
             item.identity = await self._services.identifier.identify(notice.instance_id, [notice])
@@ -210,7 +221,10 @@ class Lifeline:
             item.alive_at = time.time()
             ACTIONS.labels("heartbeat").inc()
         if item.doubts == 1:
-            log.warning("no workflow is seen to tend this notice; the lifeline does", notice=notice.title)
+            log.warning(
+                "Temporal is not handling this instance, so this worker is standing in. Check Temporal.",
+                notice=notice.title,
+            )
         if notice.is_terminating and (
             item.rescue is None or (item.rescue.done() and self._is_urgent(item, identity))
         ):
@@ -219,28 +233,19 @@ class Lifeline:
 
     def _is_urgent(self, item: Watched, identity: Identity) -> bool:
         is_near = item.ceiling is not None and time.time() > item.ceiling - identity.policy.ceiling_lead
-        # One slow answer from a run that may be on hold is not enough to start evicting.
+        # The run may be on hold, so one slow answer from it is not enough to start evicting.
         return is_near and (item.doubts > 1 or not item.handed_over) and identity.policy.patience > 0
 
     async def _rescue(self, item: Watched, identity: Identity) -> None:
-        services, node = self._services, identity.node
+        editor, node = self._services.editor, identity.node
         with suppress(Unavailable):
             if node and not self._is_urgent(item, identity):
-                await services.editor.record(
-                    node, item.notice
-                )  # For a replica that starts after the message is gone.
-            elif node and await services.editor.cordon(node, [item.notice]):
-                log.warning("the ceiling is near; draining without Temporal", node=node.name)
+                # A replica that starts after the message has been deleted finds the event on the Node.
+                await editor.record(node, item.notice)
+            elif node and await editor.cordon(node, [item.notice]):
                 ACTIONS.labels("drain").inc()
-                if identity.policy.with_deregister:
-                    await services.editor.exclude_from_balancers(node)
-                # No operator can be heard now, so only the ceiling may override a budget.
-                limits = Limits(patience=math.inf, dead_kubelet=math.inf, work=math.inf, ceiling=item.ceiling)
-                stopwatch = Stopwatch(limits, Spent(), time.monotonic)
-                await Drain(services.cluster, services.editor, node, identity.policy, stopwatch).run(
-                    lambda: None
-                )
-                await asyncio.Future()  # Once is enough.
+                await drain_without_temporal(self._services, node, identity.policy, item.ceiling)
+                await asyncio.Future()  # Keep this task open, so that the drain is not started again.
 
     @staticmethod
     def _stop_rescue(item: Watched) -> None:

@@ -1,7 +1,7 @@
-"""Sweeps for the lifeline while Temporal, and with it the sweep's Schedule, is away.
+"""Runs the sweep inside the worker while Temporal is away, and gives the hooks that it finds to the lifeline.
 
-That finds the hooks which no Node records and whose message is gone: launches, and those handed over just before
-the outage by a worker that has since died.
+This finds hooks whose message is gone and that no Node records. Those are launch hooks, and hooks that were handed
+over just before the outage by a worker that has since died.
 """
 
 import asyncio

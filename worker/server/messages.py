@@ -1,4 +1,4 @@
-"""What a queue message means. Pure: anything at all goes in, and notices or `Unreadable` come out."""
+"""Parses a queue message, without any I/O. Any text gives either events or the error `Unreadable`."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from activities.model.events import Cause, Hook, InstanceEvent
 from activities.model.hooks import LAUNCHING, TERMINATING
 from activities.model.values import Value, parse_instant
 
-# Far above any real hook or event, and checked before any parsing.
+# No real message is nearly this long. A longer one is refused before it is parsed.
 LARGEST_MESSAGE = 256 * 1024
 SPOT_WARNING = 120
 CLOCK_SKEW = 60
@@ -34,7 +34,7 @@ class Reading(Value):
 
 def read_message(body: str, received: float) -> Reading:
     if len(body) > LARGEST_MESSAGE:
-        raise Unreadable(f"longer than {LARGEST_MESSAGE} characters")
+        raise Unreadable(f"the message is longer than {LARGEST_MESSAGE} characters")
     message = _object(body)
     if message.get("Type") == "Notification":
         message = _object(message.get("Message"))
@@ -46,18 +46,18 @@ def read_message(body: str, received: float) -> Reading:
     except ValidationError as error:
         first = error.errors()[0]
         raise Unreadable(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    if "Event" in message:  # The test notification, and the reports of what a group has done.
+    if "Event" in message:  # This is a test notification, or a report of what a group has done.
         return Reading()
-    raise Unreadable("neither a lifecycle hook's message nor an EventBridge event")
+    raise Unreadable("the message is neither a lifecycle hook's notification nor an EventBridge event")
 
 
 def _object(text: object) -> Json:
     try:
         value = from_json(text.encode(errors="replace")) if isinstance(text, str) else None
     except ValueError as error:
-        raise Unreadable(f"not JSON: {error}") from error
+        raise Unreadable(f"the message is not JSON: {error}") from error
     if not isinstance(value, dict):
-        raise Unreadable("not a JSON object")
+        raise Unreadable("the message is not a JSON object")
     return value
 
 
@@ -71,14 +71,14 @@ def _event(event: Json, received: float) -> tuple[InstanceEvent, ...]:
         case "aws.autoscaling", "EC2 Instance-launch Lifecycle Action":
             return _hook({"LifecycleTransition": LAUNCHING} | detail, time)
         case "aws.ec2", "EC2 Spot Instance Interruption Warning":
-            return (_about(detail, Cause.SPOT, time, time + SPOT_WARNING),)
+            return (_instance_event(detail, Cause.SPOT, time, time + SPOT_WARNING),)
         case "aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning":
             reclaim = _instant(detail.get("instance-termination-time")) or time + SPOT_WARNING
-            return (_about(detail, Cause.RESERVATION, time, reclaim),)
+            return (_instance_event(detail, Cause.RESERVATION, time, reclaim),)
         case "aws.ec2", "EC2 Instance Rebalance Recommendation":
-            return (_about(detail, Cause.REBALANCE, time),)
+            return (_instance_event(detail, Cause.REBALANCE, time),)
         case "aws.ec2", "EC2 Instance State-change Notification" if detail.get("state") in _DOWN:
-            return (_about(detail, Cause.DOWN, time),)
+            return (_instance_event(detail, Cause.DOWN, time),)
         case "aws.health", "AWS Health Event":
             return _maintenance(detail, event.get("resources"), time)
     return ()
@@ -86,7 +86,7 @@ def _event(event: Json, received: float) -> tuple[InstanceEvent, ...]:
 
 def _hook(fields: Json, time: float) -> tuple[InstanceEvent, ...]:
     if fields["LifecycleTransition"] not in (LAUNCHING, TERMINATING):
-        raise Unreadable("an unknown LifecycleTransition")
+        raise Unreadable("the message has an unknown LifecycleTransition")
     hook = {
         "group": fields.get("AutoScalingGroupName"),
         "name": fields.get("LifecycleHookName"),
@@ -103,7 +103,7 @@ def _hook(fields: Json, time: float) -> tuple[InstanceEvent, ...]:
     return (InstanceEvent.model_validate(notice),)
 
 
-def _about(detail: Json, cause: Cause, time: float, deadline: float | None = None) -> InstanceEvent:
+def _instance_event(detail: Json, cause: Cause, time: float, deadline: float | None = None) -> InstanceEvent:
     return InstanceEvent.model_validate(
         {
             "cause": cause,
@@ -154,7 +154,7 @@ def _instance_in(id_or_arn: object) -> str | None:
 
 
 def _instant(value: object) -> float | None:
-    """ISO 8601, or the mail format of Health events."""
+    """Parse a time in ISO 8601, or in the mail format that Health events use."""
     for parse in (datetime.fromisoformat, parsedate_to_datetime) if isinstance(value, str) else ():
         with suppress(ValueError, OverflowError, IndexError):
             instant = parse_instant(parse(value))  # type: ignore[arg-type]
@@ -163,6 +163,6 @@ def _instant(value: object) -> float | None:
 
 
 def _time(value: object, received: float) -> float:
-    """A bad time is no reason to lose a hook. One that is a little ahead is kept: the clocks may differ."""
+    """Replace a bad time with the time of receipt. A time slightly ahead is kept, because clocks differ."""
     instant = _instant(value)
     return instant if instant and instant <= received + CLOCK_SKEW else received

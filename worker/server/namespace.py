@@ -1,4 +1,7 @@
-"""What a deployment keeps in its Temporal namespace. Every replica sees to it, so there is no set-up step."""
+"""Creates the long-lived workflows, Schedules and search attributes that a deployment needs in Temporal.
+
+Every replica does this, so there is no set-up step.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -49,7 +52,7 @@ async def enter_namespace(
 
 
 async def check_sharing(client: Client, names: Names) -> None:
-    """Our workflow ids must be ours alone."""
+    """Refuse to start if another queue's deployment would use the same workflow ids in this namespace."""
     query = f"WorkflowType = '{SLOTS}' AND ExecutionStatus = 'Running'"
     async for other in client.list_workflows(query, rpc_timeout=timedelta(seconds=CALL_TIMEOUT)):
         cluster = await other.memo_value("cluster", "")
@@ -66,22 +69,22 @@ async def keep_up(temporal: Temporal, schedules: Mapping[str, float]) -> None:
     await temporal.connected()
     while True:
         with suppress(Unavailable):
-            # Only at start, or when Temporal has lost its data: replicas that disagree in a rollout must not
-            # take turns at undoing each other.
             slots = SlotsState(takeover_time=takeover)
             if await _start(temporal, SLOTS, slots_id(names.task_queue), slots, "Grants drain slots"):
                 set_up = False
-            census = JobRequest(takeover_time=takeover)
+            gauges = JobRequest(takeover_time=takeover)
             await _start(
                 temporal,
                 CLUSTER_GAUGES,
                 names.schedule_id(CLUSTER_GAUGES),
-                census,
+                gauges,
                 "Keeps the cluster-wide gauges",
             )
             if not (set_up and temporal.searchable):
                 async with temporal.calling() as client:
                     temporal.searchable = await register_search_attributes(client)
+            # Schedules are written only at start, or when Temporal has lost its data. Otherwise replicas with
+            # different settings would keep undoing each other during a rollout.
             if not set_up:
                 for workflow_type, interval in schedules.items():
                     await set_schedule(temporal, workflow_type, interval)
@@ -92,7 +95,7 @@ async def keep_up(temporal: Temporal, schedules: Mapping[str, float]) -> None:
 async def _start(
     temporal: Temporal, workflow_type: str, workflow_id: str, request: Value, purpose: str
 ) -> bool:
-    """Whether it had to be started."""
+    """Start the workflow unless it is running, and return whether it had to be started."""
     async with temporal.calling() as client:
         try:
             await client.start_workflow(

@@ -1,4 +1,4 @@
-"""What a real replica and a trial's have in common: the health server and the Temporal workers."""
+"""Starts and stops the parts that a dry run shares with a real replica: probes, Temporal workers and intake."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,7 +22,7 @@ from worker.temporal import Connector, Temporal
 
 log = structlog.get_logger()
 
-# With Temporal away there is no one to hand over to, and its timeouts will do it later.
+# If Temporal is away, the hand-over cannot finish. Temporal then moves the activities when they time out.
 HANDOVER_TIMEOUT = 5.0
 # The messages in hand get this much longer. Both together stay well within the pod's grace period.
 INTAKE_TIMEOUT = 2.0
@@ -66,7 +66,7 @@ class Replica:
         self._runner = Runner(
             client, temporal.names.task_queue, activities, uptime, self._settings.takeover_time, workflows
         )
-        # Cancelling it would abandon its activities. `hand_over` ends it in good order.
+        # Cancelling the workers would abandon their activities, so only `hand_over` stops them.
         self._working = asyncio.create_task(self._runner.run())
         temporal.use(client)
         await asyncio.shield(self._working)

@@ -37,11 +37,11 @@ from workflows.termination import Termination
 WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, HookSync, Restore, Lookup, ClusterGauges)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
-# A task's timeout runs from when it is taken. Taking more would only make them late, and each late one is replayed.
+# A workflow task's timeout starts when a worker takes it. More at once would time out, and be replayed.
 MOST_WORKFLOW_TASKS = 12
-# Each open poll of a frozen worker swallows a task for one takeover time, so there are few.
+# Each open poll of a frozen worker swallows a task for one takeover time, so a worker keeps few open.
 POLLS = 2
-# A call that is under way gets this long to finish on SIGTERM. A wait is handed over at once.
+# On SIGTERM a short activity gets this long to finish. The long waits are handed over at once.
 SHUTDOWN_GRACE = timedelta(seconds=1)
 
 
@@ -59,8 +59,8 @@ def make_runtime(metrics_address: str) -> Runtime:
 def sandbox(*, reload_all: bool = False) -> GuardedRunner:
     """Each run gets its own, restricted copy of the module that defines its workflow.
 
-    The modules that those are built from keep no state, and reloading them was a quarter of a worker's time in a
-    burst. The replay tests reload them too, which subjects them to the same restrictions.
+    The modules that it imports keep no state and are shared, because reloading them takes a quarter of a worker's
+    time in a burst. The replay tests set `reload_all`, which subjects those modules to the same restrictions.
     """
     shared = {"activities", "workflows.runtime.contract", "workflows.runtime.names"}
     if not reload_all:

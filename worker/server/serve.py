@@ -47,13 +47,13 @@ async def _serve(settings: Settings) -> None:
     except Exception as error:
         if not replica.has_worked:
             raise
-        # Unwinding past running Temporal workers would hang, and leave a replica that does nothing.
+        # Raising while the Temporal workers run would hang the process, so log the error and exit below.
         is_expected = isinstance(error, Misconfigured)
         log.error("stopping", cause=str(error), exc_info=not is_expected)
         code = 2 if is_expected else 1
         await replica.hand_over()
     sys.stderr.flush()
-    os._exit(code)  # A thread may be in a long poll, which nothing can interrupt.
+    os._exit(code)  # A normal exit would wait for the thread that is in a long poll.
 
 
 async def _hand_over_when(stop: asyncio.Event, replica: Replica) -> None:

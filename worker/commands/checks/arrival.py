@@ -14,11 +14,11 @@ from activities.model.hooks import HookDefinition
 class Arrives(Enum):
     YES = auto()
     NO = auto()
-    UNKNOWN = auto()  # We may not look.
+    UNKNOWN = auto()  # A permission that is needed to find out is missing.
 
 
 def brings_hook(pattern: Reply, group: str, hook: HookDefinition) -> bool:
-    """A condition other than a list of plain values, such as a prefix, is taken to match."""
+    """Whether an EventBridge pattern matches the hook. A condition such as a prefix is assumed to match."""
 
     def admits(condition: object, value: str) -> bool:
         return condition is None or any(isinstance(x, dict) or x == value for x in as_sequence(condition))

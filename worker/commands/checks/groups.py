@@ -1,4 +1,4 @@
-"""For each group that has Nodes here: would we hear of a termination, and have time for it?"""
+"""Checks that each group with Nodes here has a hook that reaches our queue and allows enough time."""
 
 from collections.abc import Sequence
 

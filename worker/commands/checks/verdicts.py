@@ -18,7 +18,7 @@ LONGEST_GLOBAL_TIMEOUT = 48 * 3600
 
 class RoutedHook(Value):
     definition: HookDefinition
-    is_claimed: bool  # By its name or in the settings file, as one that EventBridge brings has to be.
+    is_claimed: bool  # `--hook-name` or the settings file names the hook.
     by_target: Arrives = Arrives.NO
     by_events: Arrives = Arrives.NO
 
@@ -43,9 +43,9 @@ def judge_group(group: NodeGroup, hooks: Sequence[RoutedHook], queue: str, polic
     findings = [finding for hook in ours for finding in _judge_ours(check, hook, policy)]
     is_drained = any(hook.definition.transition == TERMINATING for hook in ours)
     for hook in hooks:
-        # Beside a hook that works, one that leads to another queue is that of the tool which we replace.
-        is_awaited = not is_drained or not is_queue(hook.definition.target)
-        if hook.is_claimed and hook not in ours and is_awaited:
+        # If the group has a working hook of ours, one that targets another queue belongs to the tool being replaced.
+        should_arrive = not is_drained or not is_queue(hook.definition.target)
+        if hook.is_claimed and hook not in ours and should_arrive:
             findings.append(_misrouted(check, hook.definition, queue, enroll))
     terminating = [hook for hook in hooks if hook.definition.transition == TERMINATING]
     if not is_drained and not any(hook.is_claimed for hook in terminating):
@@ -93,7 +93,7 @@ def _judge_ours(check: str, routed: RoutedHook, policy: Policy) -> list[Finding]
     if hook.global_timeout < limit:
         ends = f"AWS ends {hook.name} after {spell_duration(hook.global_timeout)}"
         fix = f"lower {flag}"
-        if limit <= LONGEST_GLOBAL_TIMEOUT:  # It is 100 heartbeat timeouts.
+        if limit <= LONGEST_GLOBAL_TIMEOUT:  # A hook's global timeout is 100 times its heartbeat timeout.
             fix = f"raise the hook's heartbeat timeout to {max(30, math.ceil(limit / 100))}s, or {fix}"
         findings.append(warning(check, f"{ends}, before {flag} ({spell_duration(limit)}), so {effect}", fix))
     text = f"{hook.name} reaches our queue and can hold an instance for {spell_duration(hook.global_timeout)}"
