@@ -19,14 +19,14 @@ from temporalio.runtime import (
     TelemetryFilter,
 )
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
 import workflows as package
 from activities.model.values import Value
 from activities.runtime.execution import HEARTBEATS_PER_TIMEOUT, ActivityInterceptor
 from activities.runtime.uptime import Uptime
 from worker.logs import CORE_LOGGER
-from worker.server.replays import GuardedRunner
+from worker.server.replays import GuardedRunner, evict_query_copies
 from workflows.drain_slots import DrainSlots
 from workflows.jobs import ClusterGauges, HookSync, Lookup, Restore, Sweep
 from workflows.launch import Launch
@@ -37,11 +37,11 @@ from workflows.termination import Termination
 WORKFLOWS = (Termination, Launch, Maintenance, DrainSlots, Sweep, HookSync, Restore, Lookup, ClusterGauges)
 # Activities are coroutines that mostly wait, so the limit is far above any drain concurrency.
 MOST_ACTIVITIES = 2000
-# A task's timeout runs from when it is taken. Taking more would only make them late, and each late one is replayed.
+# A workflow task's timeout starts when a worker takes it. More at once would time out, and be replayed.
 MOST_WORKFLOW_TASKS = 12
-# Each open poll of a frozen worker swallows a task for one takeover time, so there are few.
+# Each open poll of a frozen worker swallows a task for one takeover time, so a worker keeps few open.
 POLLS = 2
-# A call that is under way gets this long to finish on SIGTERM. A wait is handed over at once.
+# On SIGTERM a short activity gets this long to finish. The long waits are handed over at once.
 SHUTDOWN_GRACE = timedelta(seconds=1)
 
 
@@ -56,11 +56,11 @@ def make_runtime(metrics_address: str) -> Runtime:
     return Runtime(telemetry=TelemetryConfig(logging=logs, metrics=metrics))
 
 
-def sandbox(*, reload_all: bool = False) -> SandboxedWorkflowRunner:
+def sandbox(*, reload_all: bool = False) -> GuardedRunner:
     """Each run gets its own, restricted copy of the module that defines its workflow.
 
-    The modules that those are built from keep no state, and reloading them was a quarter of a worker's time in a
-    burst. The replay tests reload them too, which subjects them to the same restrictions.
+    The modules that it imports keep no state and are shared, because reloading them takes a quarter of a worker's
+    time in a burst. The replay tests set `reload_all`, which subjects those modules to the same restrictions.
     """
     shared = {"activities", "workflows.runtime.contract", "workflows.runtime.names"}
     if not reload_all:
@@ -87,12 +87,13 @@ class Runner:
             "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(POLLS),
             "max_heartbeat_throttle_interval": timedelta(seconds=takeover_time / HEARTBEATS_PER_TIMEOUT),
         }
+        runner = sandbox()
         self._workers = (
             Worker(
                 client,
                 task_queue=task_queue,
                 workflows=workflows,
-                workflow_runner=sandbox(),
+                workflow_runner=runner,
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2 * POLLS),
                 nonsticky_to_sticky_poll_ratio=0.5,
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=takeover_time),
@@ -103,6 +104,7 @@ class Runner:
             ),
             Worker(client, task_queue=waits_queue(task_queue), **shared),
         )
+        evict_query_copies(self._workers[0], runner)
 
     @property
     def running(self) -> bool:
