@@ -87,7 +87,7 @@ class _Forecaster:
             "deadline": ceiling if ceiling < math.inf else None,
         }
         if node:
-            urgent = ceiling - self._began <= policy.ceiling_lead
+            urgent = ceiling - self._began <= identity.ceiling_lead
             found |= await self._drain(event, identity, node, ceiling, evictions)
             if policy.patience and policy.capacity_wait and identity.group and not urgent:
                 awaited = await self._sources.capacity.awaited(

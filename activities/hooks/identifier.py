@@ -45,7 +45,6 @@ class Identifier:
         self.drains_on_rebalance = any(each.rebalance_drain for each in (policy, *rules))
         # Until an instance's group is known, the lifeline assumes the policy whose ceiling comes near soonest.
         policies = [policy, *(apply_rules(policy, [rule]) for rule in rules)]
-        self.widest_policy = max(policies, key=lambda each: each.ceiling_lead)
         # A policy that caps no grace leaves it to the pods, which can need as much as the time limit.
         self.widest_lead = max(
             each.ceiling_lead + (0 if each.max_termination_grace_period else each.max_time_to_process)

@@ -3,6 +3,7 @@
 `Story` keeps its own account of what happened to the instance, and judges the run by that alone.
 """
 
+import sys
 from dataclasses import dataclass, field
 
 from hypothesis import Phase, settings
@@ -29,7 +30,7 @@ GATES = (
     GateStep(name="optional", when="after-drain"),
 )
 SKIPPABLE = (None, Step.BEFORE_DRAIN, Step.DRAIN, Step.BALANCERS, Step.AFTER_DRAIN)
-# Where the steps stop finishing by themselves. None is the very next step.
+# Where the steps stop finishing by themselves. None is the very next step. They always stop before the run ends.
 LANDMARKS = st.sampled_from([Step.DRAIN, None, Step.BEFORE_DRAIN, Step.BALANCERS, Step.AFTER_DRAIN, "complete"])
 MOST_TURNS_TO_END = 200
 
@@ -296,7 +297,8 @@ class RandomOrders(RuleBasedStateMachine):
             if with_heartbeats:
                 story.heartbeat()
             story.settle()
-            if not story.driver.running or (turn and until in (story.driver.running.name, None)):
+            running = story.driver.running
+            if not running or (turn and (until in (running.name, None) or running.name in Fate.__members__)):
                 return
             story.finish()
 
@@ -330,9 +332,9 @@ class RandomOrders(RuleBasedStateMachine):
             self.start(*self.opening)
 
     def teardown(self):
-        if story := getattr(self, "story", None):
-            story.play_to_the_end()
-            story.check_the_end()
+        if not sys.exception():  # Playing a broken story on would hide its failure behind another.
+            self.story.play_to_the_end()
+            self.story.check_the_end()
 
 
 TestRandomOrders = RandomOrders.TestCase

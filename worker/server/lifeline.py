@@ -184,8 +184,8 @@ class Lifeline:
             return 1
 
     def _until_next_check(self, item: Watched, timeout: float) -> tuple[float, float]:
-        policy = item.identity.policy if item.identity else self._services.identifier.widest_policy
-        due, latest = item.next_look(timeout, policy.ceiling_lead)
+        lead = item.identity.ceiling_lead if item.identity else self._services.identifier.widest_lead
+        due, latest = item.next_look(timeout, lead)
         return due - time.time(), latest - time.time()
 
     async def _ask_run(self, item: Watched, timeout: float) -> _Finding:
@@ -232,7 +232,7 @@ class Lifeline:
         return True
 
     def _is_urgent(self, item: Watched, identity: Identity) -> bool:
-        is_near = item.ceiling is not None and time.time() > item.ceiling - identity.policy.ceiling_lead
+        is_near = item.ceiling is not None and time.time() > item.ceiling - identity.ceiling_lead
         # The run may be on hold, so one slow answer from it is not enough to start evicting.
         return is_near and (item.doubts > 1 or not item.handed_over) and identity.policy.patience > 0
 
