@@ -55,7 +55,17 @@ SLOW_FILES = (
     "bench/test_bench.py",
     "balancers/test_deregistration.py",
 )
-SLOW_FOLDERS = ("faults", "termination", "explain", "drain", "fleet", "events", "rolling", "seeing", "workflows")
+SLOW_FOLDERS = (
+    "faults",
+    "termination",
+    "explain",
+    "drain",
+    "fleet",
+    "events",
+    "rolling",
+    "seeing",
+    "workflows",
+)
 QUICK_FOLDERS = ("lab", "replay", "core", "rules")
 
 

@@ -131,10 +131,12 @@ def activities_in(site, target):
 
 def metric(workers, name, **labels):
     """Return a metric's sum over these replicas."""
+    # Tests poll this, and parsing a whole page is slow, so only the metric's own lines are parsed.
+    pages = (worker.metrics().splitlines() for worker in workers)
+    lines = [line for page in pages for line in page if line.startswith(f"lifecycle_manager_{name}")]
     return sum(
         sample.value
-        for worker in workers
-        for family in text_string_to_metric_families(worker.metrics())
+        for family in text_string_to_metric_families("\n".join(lines))
         for sample in family.samples
         if sample.name == f"lifecycle_manager_{name}" and labels.items() <= sample.labels.items()
     )

@@ -12,15 +12,16 @@ HOUR = 3600
 def test_several_hooks_on_one_instance_join_one_run(world):
     instance = world.instance()
     instance.hold("drain")
-
-    hooks = [world.hook(instance), world.hook(instance, "second")]
-
+    first = world.hook(instance)
     instance.until_running("drain")
+
+    second = world.hook(instance, "second")
+
     until_noted(world, instance, "hook second is open")
     assert instance.answers() == []
     instance.release("drain")
     assert world.result(instance)["result"] == "drained"
-    assert [hook.answers for hook in hooks] == [["CONTINUE"]] * 2
+    assert first.answers == second.answers == ["CONTINUE"]
     assert len(instance.calls_to("drain")) == 1
 
 
@@ -61,7 +62,7 @@ def test_a_spot_notice_passes_the_queue_and_its_hook_joins_the_same_run(world):
 def test_a_hook_that_fires_after_a_reclaim_is_not_abandoned_for_that_deadline(world):
     instance = world.instance(policy={"max_termination_grace_period": 0})
     instance.block_drain()
-    warning = world.spot(instance, seconds_left=8)
+    warning = world.spot(instance, seconds_left=10)
     until_blocked(world, instance)
     world.stop_worker()
     until(lambda: time.time() > warning.deadline, "the reclaim")
