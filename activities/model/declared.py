@@ -62,7 +62,7 @@ class DeclaredHook(Value):
     model_config = ConfigDict(extra="forbid")
 
     name: Annotated[str, BeforeValidator(_trimmed), AfterValidator(_NAME)]
-    answer: bool = False  # It is ours to heartbeat and complete, whatever its name and its route.
+    answer: bool = False  # We heartbeat and complete this hook, whatever its name.
     lifecycle_transition: Annotated[Transition | None, BeforeValidator(_transition)] = None
     notification_target_arn: Annotated[
         Annotated[str, AfterValidator(_TARGET)] | None, BeforeValidator(_trimmed)

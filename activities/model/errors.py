@@ -15,3 +15,9 @@ class Denied(Unavailable):
 
 class Misconfigured(Exception):
     """The operator has to change something. The text names the cause and the fix, on one line."""
+
+    @property
+    def cause_and_fix(self) -> tuple[str, str]:
+        """Every such error is written as `CAUSE; FIX`."""
+        cause, _, fix = str(self).rpartition("; ")
+        return cause or fix, fix

@@ -32,25 +32,27 @@ class Hook(Value):
 
 
 class InstanceEvent(Value):
+    """Something that happens to one instance. Stored fields and signals call it a `notice`."""
+
     cause: Cause
     instance_id: InstanceId
     time: Instant
     hook: Hook | None = None
-    deadline: Instant | None = None  # A reclaim, or the start of a maintenance window.
+    deadline: Instant | None = None  # When AWS reclaims the instance, or its maintenance window starts.
     may_return: bool = False  # The instance goes to a warm pool, stops or hibernates: its Node is kept.
     replace: bool = False  # After a manual drain, have the group replace the instance.
     event: str | None = Field(None, max_length=1600)  # A Health event's ARN, or a manual drain's reason.
 
     @property
     def key(self) -> str:
-        """Equal for two deliveries of one event."""
+        """Two deliveries of one event have the same key."""
         if self.hook:
             return f"{self.instance_id}/{self.hook.name}/{self.hook.token or round(self.time)}"
         return f"{self.instance_id}/{self.cause}/{round(self.time)}"
 
     @property
     def window(self) -> str:
-        """Equal for two announcements of one maintenance at one time."""
+        """Two announcements of one maintenance have the same window, unless its start has moved."""
         return f"{self.event}@{round(self.deadline or self.time)}"
 
     @property
@@ -66,10 +68,10 @@ class InstanceEvent(Value):
 
     @property
     def reclaims(self) -> bool:
-        """AWS takes the instance at the deadline, and no hook can delay that."""
+        """Whether AWS takes the instance at the deadline, which no hook can delay."""
         return self.cause in (Cause.SPOT, Cause.RESERVATION)
 
     @property
     def is_terminating(self) -> bool:
-        """The instance will go whatever we do."""
+        """Whether the instance will go whatever we do, so that its drain cannot be undone."""
         return self.cause in (Cause.HOOK, Cause.SPOT, Cause.RESERVATION)

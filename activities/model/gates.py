@@ -41,7 +41,7 @@ class Secret(Value):
         return self
 
     def read(self) -> str:
-        """Read anew for each call, so that a rotated file takes effect. No error holds the value."""
+        """Reads the secret for each call, so that a rotated file takes effect. No error contains the value."""
         source = f"the variable {self.env}" if self.env else f"the file {self.file}"
         try:
             if self.env:

@@ -19,12 +19,12 @@ class HookDefinition(Value):
     global_timeout: float = 48 * 3600
 
     def ceiling(self, announced: float, seen_open: float) -> float:
-        """An action that is open has not reached its ceiling, whatever time its message gives."""
+        """When AWS ends the action. An announced time that cannot fit an open action is ignored."""
         is_plausible = seen_open - self.global_timeout < announced < seen_open
         return (announced if is_plausible else seen_open) + self.global_timeout
 
 
 class Beat(Value):
     open: bool
-    sent: float | None = None  # A busy run may read this much later.
+    sent: float | None = None  # When the heartbeat was sent. A busy run may read the result much later.
     definition: HookDefinition = HookDefinition()

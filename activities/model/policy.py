@@ -16,7 +16,7 @@ _POD_SELECTOR = re.compile(rf"[a-z0-9-]+|([a-z0-9-]+:)?{_LABEL}(,{_LABEL})*")
 
 
 def as_list(value: object) -> object:
-    """A list whose items may also be given as one comma-separated string."""
+    """Accepts a list whose items may also be given as one comma-separated string."""
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return value
@@ -101,12 +101,12 @@ class Policy(Value):
 
     @property
     def ceiling_lead(self) -> float:
-        """How long before a ceiling nothing may delay a drain any more: the longest grace, and a minute."""
+        """A drain has to start this long before a ceiling: the cap on grace, plus a minute."""
         return self.max_termination_grace_period + 60
 
     @property
     def spare_time(self) -> float:
-        """What the time limit leaves beside the patience and the longest grace."""
+        """The part of the time limit that is left after the patience and the longest grace."""
         return self.max_time_to_process - self.patience - self.max_termination_grace_period
 
 
@@ -124,13 +124,13 @@ class GroupRule(Policy):
 
     def overrides(self) -> dict[str, Any]:
         changes = {name: getattr(self, name) for name in self.model_fields_set if name in Policy.model_fields}
-        if "max_drain_concurrency" in changes:  # Said of a group, it can only mean that group's limit.
+        if "max_drain_concurrency" in changes:  # In a group's rule, this can only mean that group's limit.
             changes["max_group_drain_concurrency"] = changes.pop("max_drain_concurrency")
         return changes
 
 
 def apply_rules(base: Policy, rules: Sequence[GroupRule]) -> Policy:
-    """Later rules win."""
+    """Lays the rules over the base policy. Where two set the same field, the later one wins."""
     fields = {name: getattr(base, name) for name in Policy.model_fields}
     for rule in rules:
         fields |= rule.overrides()
@@ -139,6 +139,6 @@ def apply_rules(base: Policy, rules: Sequence[GroupRule]) -> Policy:
 
 def policy_for(base: Policy, rules: Sequence[GroupRule], group: str, tags: Mapping[str, str]) -> Policy:
     policy = apply_rules(base, [rule for rule in rules if rule.matches(group, tags)])
-    # Each rule leaves room by itself, which is checked at start, but two together may not.
+    # Start-up checks that each rule's time limit covers its patience and grace, but two rules together may not.
     needed = policy.max_time_to_process - min(0.0, policy.spare_time)
     return policy.model_copy(update={"max_time_to_process": needed})

@@ -12,21 +12,21 @@ from activities.model.values import Instant, Value
 
 
 class Limits(Value):
-    """Seconds on the clocks that stop in an outage, and the ceiling, which never does."""
+    """The seconds allowed on each clock that stops in an outage, and the ceiling, which never stops."""
 
     patience: float
     dead_kubelet: float
     work: float
     ceiling: Instant | None = None
-    may_force: bool = True  # False where nothing dooms the instance but a recommendation.
-    held: bool = False  # Touch only the pods that the ceiling leaves no choice about.
+    may_force: bool = True  # A drain for a rebalance recommendation alone never overrides a budget.
+    held: bool = False  # A held drain removes only the pods whose grace would not fit before the ceiling.
 
 
 class Spent(Value):
     patience: float = 0
     dead_kubelet: float = 0
     work: float = 0
-    step: float = 0  # Against the present step's own bound: a gate's timeout, a surge's, and the like.
+    step: float = 0  # This counts against the present step's own bound, such as a gate's timeout.
     forced: tuple[str, ...] = ()
 
 
@@ -45,13 +45,13 @@ class Progress(Value):
     waiting_for: str = ""
     pods: tuple[PodWait, ...] = ()
     pods_left: int = 0
-    blocked: bool = False  # Waiting on something that may never move by itself.
+    blocked: bool = False  # The wait is for something that may never change by itself.
     patience_runs: bool = False
-    notes: tuple[str, ...] = ()  # For the timeline, each once.
+    notes: tuple[str, ...] = ()  # The run adds each of these to its timeline once.
 
 
 class Checkpoint(Value):
-    """Sent to the workflow when the progress changes."""
+    """A long activity sends this to its workflow when its progress changes."""
 
     turn: int
     time: Instant
@@ -68,9 +68,10 @@ class Waited(Value):
 
 
 class Stopwatch:
-    """`clock` may advance in jumps, each vouching for a span that began before a wait, or its cause, did.
+    """Charges a wait's time to the fields of `Spent`, by a clock that stands still in an outage.
 
-    So nothing is charged more than the real time for which it has run.
+    That clock advances in jumps, and a jump can cover time from before the wait began. Each field is therefore
+    charged at most the real time for which it has been running.
     """
 
     def __init__(

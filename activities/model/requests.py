@@ -35,10 +35,10 @@ class Timed(InstanceRef):
 
     policy: Policy
     group: str | None = None
-    since: Instant = 0  # When the run began. Any later reading from AWS will do.
+    since: Instant = 0  # When the pass began. A reading from AWS that is newer than this can be reused.
     limits: Limits = Limits(patience=0, dead_kubelet=0, work=0)
     spent: Spent = Spent()
-    turn: int = 0  # Echoed in its checkpoints.
+    turn: int = 0  # The activity repeats this in its checkpoints, so that the run can ignore late ones.
 
 
 class Work(Timed):
@@ -50,7 +50,9 @@ class Work(Timed):
 class GateCall(Timed):
     gate: GateStep
     key: str
-    give_up_at: Instant | None = None  # Near a ceiling. Unlike the gate's timeout, no outage puts it off.
+    give_up_at: Instant | None = (
+        None  # This is set near a ceiling. Unlike the timeout, no outage puts it off.
+    )
 
 
 class Deregistered(Waited):
@@ -63,4 +65,4 @@ class Drained(Waited):
 
 class Joined(Waited):
     node: NodeRef | None = None
-    was_drained: bool = False  # It carries our cordon from an earlier life.
+    was_drained: bool = False  # The Node still has our cordon from before the instance was stopped.

@@ -10,17 +10,17 @@ ANSWER_SIGNAL = "slot"
 
 
 class Claim(Value):
-    """A run's whole position, so that hearing it twice, or only the latest one, does no harm."""
+    """A run's whole claim on a slot. Hearing it twice, or hearing only the latest one, does no harm."""
 
     workflow_id: str
     run_id: str
     state: Literal["waiting", "holding", "free"]
-    ticket: int = 0  # Tells a late grant for an earlier claim from a grant for this one.
+    ticket: int = 0  # Each new claim has a higher ticket, so that a late grant for an old one is ignored.
     label: str = ""
     group: str | None = None
     limit: int = 32
     group_limit: int | None = None
-    urgent: bool = False  # Near its ceiling, which overrides a group's hold.
+    urgent: bool = False  # The run is near its ceiling, which overrides a group's hold.
     resumed_at: Instant = 0  # A hold from before then has been lifted for this run.
     forced_at: Instant | None = None
     hold_after_forced: int = 0
@@ -31,7 +31,7 @@ class Answer(Value):
     granted: bool = False
     behind: tuple[str, ...] = ()
     limit: str = ""
-    repeat: bool = False  # The roll call did not hear the run's claim, whatever its ticket.
+    repeat: bool = False  # A new slot workflow could not query the run, and asks it to send its claim again.
 
 
 class GroupHold(Value):
@@ -39,12 +39,12 @@ class GroupHold(Value):
     since: Instant
     reason: str = ""
     automatic: bool = False
-    runs: tuple[tuple[str, str], ...] = ()  # The workflow and run ids that it has been passed on to.
+    runs: tuple[tuple[str, str], ...] = ()  # The workflow id and run id of each run that was told to hold.
 
 
 class SlotsState(Value):
     takeover_time: float = 3
-    claims: tuple[Claim, ...] | None = None  # None on a fresh start, when they have to be asked for.
+    claims: tuple[Claim, ...] | None = None  # This is None on a fresh start, and the runs are then asked.
     holds: tuple[GroupHold, ...] = ()
     forced: dict[str, dict[str, Instant]] = {}  # By group, the runs whose drains were forced, and when.
 

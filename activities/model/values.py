@@ -17,18 +17,18 @@ _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 
 
 class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)  # Commands build only the few that they use.
+    model_config = ConfigDict(frozen=True, defer_build=True)  # A command builds only the models it uses.
 
     @classmethod
     def build_all(cls) -> None:
-        """For a worker, whose workflow threads would otherwise race to build them, against a deadlock timer."""
+        """Builds every model now. A workflow thread that had to build one could set off the deadlock timer."""
         cls.model_rebuild()
         for subclass in cls.__subclasses__():
             subclass.build_all()
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number or from text such as `90s`, `15m` or `1h30m`."""
+    """Returns seconds, from a number or from text such as `90s`, `15m` or `1h30m`."""
     seconds = math.nan
     if isinstance(value, int | float) and not isinstance(value, bool):
         seconds = value
@@ -66,7 +66,7 @@ def _to_iso(instant: float) -> str:
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 
-# Seconds since the epoch in code, for plain arithmetic; ISO 8601 in JSON, for people who read a history.
+# An instant is seconds since the epoch in code, and ISO 8601 in JSON, for people who read a history.
 Instant = Annotated[
     float,
     Field(ge=0, le=2**35),
@@ -80,6 +80,6 @@ def any_case(value: object) -> object:
 
 
 def plain(text: str, limit: int = 300) -> str:
-    """Outside text as one printable line, cut to a limit."""
+    """Returns outside text as one printable line, cut to a limit."""
     line = "".join(char if char.isprintable() else " " for char in text[:limit])
     return line + "…" if len(text) > limit else line

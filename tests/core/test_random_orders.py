@@ -31,7 +31,9 @@ GATES = (
 )
 SKIPPABLE = (None, Step.BEFORE_DRAIN, Step.DRAIN, Step.BALANCERS, Step.AFTER_DRAIN)
 # Where the steps stop finishing by themselves. None is the very next step. They always stop before the run ends.
-LANDMARKS = st.sampled_from([Step.DRAIN, None, Step.BEFORE_DRAIN, Step.BALANCERS, Step.AFTER_DRAIN, "complete"])
+LANDMARKS = st.sampled_from(
+    [Step.DRAIN, None, Step.BEFORE_DRAIN, Step.BALANCERS, Step.AFTER_DRAIN, "complete"]
+)
 MOST_TURNS_TO_END = 200
 
 

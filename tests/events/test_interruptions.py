@@ -7,8 +7,12 @@ from tests.stories import (
     is_cordoned,
     metric,
     timeline,
+    unblock,
+    until_noted,
     until_queue_is_empty,
     until_released,
+    until_status,
+    until_step,
 )
 
 
@@ -89,10 +93,28 @@ def test_a_recommendation_overrides_no_budget(broadcast):
     assert not is_cordoned(broadcast, instance)
 
 
-def test_a_spot_drain_does_not_wait_for_ec2(broadcast):
+@pytest.mark.policy(withDeregister=False)
+def test_a_spot_drain_does_not_wait_for_ec2_and_learns_its_group_when_ec2_is_back(broadcast):
     instance = broadcast.group(1, hook=False).instances[0]
     broadcast.pod("app", on=instance)
 
     with broadcast.cloud.fault("down", broadcast.access_key, "DescribeInstances"):
         broadcast.cloud.spot_notice(instance.id)
         until(lambda: broadcast.records("app")[0].evicted, "the pod to be evicted")
+        assert until_step(broadcast, instance, "after-drain")["group"] is None
+
+    until_status(broadcast, instance, lambda status: status["group"] == instance.group, "the group")
+    until_step(broadcast, instance, "delete-node")
+
+
+@pytest.mark.policy(maxTerminationGracePeriod=0)
+def test_with_no_cap_on_grace_a_held_pod_is_evicted_in_time_for_its_own_grace(served):
+    instance = blocked_drain(served, grace=600, heartbeat_timeout=300, global_timeout=615)
+    served.signal(instance, "hold")
+    until_noted(served, instance, "signal hold")
+
+    unblock(served)
+
+    assert served.result(instance)["result"] == "drained"
+    (record,) = served.records("stuck", on=instance)
+    assert record.evicted and record.grace > 570

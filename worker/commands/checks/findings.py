@@ -28,5 +28,4 @@ def failed(check: str, finding: str, fix: str) -> Finding:
 
 
 def misconfigured(check: str, error: Misconfigured) -> Finding:
-    cause, _, fix = str(error).rpartition("; ")
-    return failed(check, cause or fix, fix)
+    return failed(check, *error.cause_and_fix)
