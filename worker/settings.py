@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from activities.model.gates import Gate
-from activities.model.policy import GroupRule, Policy, apply_rules, as_list
-from activities.model.values import Duration, any_case, spell_duration
+from activities.model.policy import GroupRule, Policy, apply_rules
+from activities.model.values import Duration, any_case, as_list, spell_duration
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -180,6 +180,7 @@ RENAMED = {
         "NOT_REPLACED": "worker.commands.runs.version_1:NOT_REPLACED",
     },
     "worker.commands.runs.options": {"Reach": "OperatorSettings"},
+    "activities.termination": {"SHUTDOWN_WAIT": "activities.node:SHUTDOWN_WAIT"},
     "workflows.launch": {"LaunchSteps": "workflows.released:LaunchSteps"},
 }
 

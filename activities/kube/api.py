@@ -6,6 +6,7 @@ worker's CPU.
 
 import json
 import os
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,9 @@ from activities.model.values import plain
 Json = dict[str, Any]
 
 REQUEST_TIMEOUT = 10.0
+# Admission webhooks can delay a write, and the API server itself gives up on any request only after 60 s.
+WRITE_TIMEOUT = 65.0
+_ADMISSION = re.compile(r"admission webhook |failed calling webhook |AdmissionPolicy '|denied (the )?request")
 _VERBS = {"GET": "get", "POST": "create", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -33,10 +37,20 @@ class Refused(Unavailable):
 
     def __init__(self, code: int, status: Json) -> None:
         self.code = code
-        self.message = plain(str(status.get("message", "")))
+        self.message = plain(str(status.get("message", "")), 500)
         causes = (status.get("details") or {}).get("causes") or []
         self.causes = {cause.get("reason"): plain(cause.get("message", "")) for cause in causes}
         super().__init__(f"the Kubernetes API answered {code}: {self.message}")
+
+    @property
+    def by_admission(self) -> bool:
+        """Whether a webhook or a policy denied or failed the request. It may give any code, even 404."""
+        return bool(_ADMISSION.search(self.message))
+
+    @property
+    def is_gone_or_stale(self) -> bool:
+        """Whether the object no longer exists, or no longer meets the request's precondition."""
+        return self.code in (404, 409) and not self.by_admission
 
 
 class KubeApi:
@@ -78,8 +92,9 @@ class KubeApi:
         await self._rest.close()
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
+        timeout = REQUEST_TIMEOUT if method == "GET" else WRITE_TIMEOUT
         with _translated():
-            async with await self._send(method, path, body, query, REQUEST_TIMEOUT) as response:
+            async with await self._send(method, path, body, query, timeout) as response:
                 answer: Json = json.loads(await response.read())
                 return answer
 
@@ -116,12 +131,18 @@ class KubeApi:
     ) -> aiohttp.ClientResponse:
         headers = {"User-Agent": "lifecycle-manager", "Accept": "application/json"}
         if method == "PATCH":
-            headers["Content-Type"] = "application/merge-patch+json"
+            # A strategic patch adds to a status's list of conditions, which a plain one would replace.
+            kind = "strategic-merge" if path.endswith("/status") else "merge"
+            headers["Content-Type"] = f"application/{kind}-patch+json"
         if token := await self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization"):
             headers["Authorization"] = token
         url = f"{self._configuration.host.rstrip('/')}{path}{'?' if query else ''}{urlencode(query)}"
         sent = await self._rest.request(  # type: ignore[no-untyped-call]
-            method, url, headers, body, _request_timeout=aiohttp.ClientTimeout(total=timeout)
+            method,
+            url,
+            headers,
+            body,
+            _request_timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=REQUEST_TIMEOUT),
         )
         response: aiohttp.ClientResponse = sent.response
         if response.status < 300:
@@ -129,6 +150,8 @@ class KubeApi:
         async with response:
             refused = Refused(response.status, _as_status(await response.text(errors="replace")))
         # Read the kubeconfig again after a 401, since the token from an exec plugin may have expired.
+        if refused.by_admission:
+            raise refused
         if refused.code == 401 and self._kubeconfig:
             await _read_credentials(self._configuration, self._kubeconfig)
         if refused.code == 403 and " cannot " in refused.message and " resource " in refused.message:

@@ -38,6 +38,8 @@ BALANCERS = {
 class Extra(NamedTuple):
     without_it: str
     needs: tuple[str, ...]
+    # An upgrade brought this feature and the user did not ask for it, so a missing permission raises no alert.
+    quiet: bool = False
 
 
 def _extra(without_it: str, *needs: str) -> Extra:
@@ -45,6 +47,9 @@ def _extra(without_it: str, *needs: str) -> Extra:
 
 
 FEATURES = {
+    "mark-disruptions": Extra(
+        "a forced pod lacks the DisruptionTarget condition", ("patch on pods/status",), quiet=True
+    ),
     "delete-pods": _extra("a blocked drain keeps evicting, then times out", "delete on pods"),
     "delete-nodes": _extra("Nodes are left for the cloud controller to remove", "delete on nodes"),
     "watch-pods": _extra("a drain lists its node's pods every second", "watch on pods"),

@@ -10,6 +10,7 @@ class NodeRef(Value):
 
     name: str
     uid: str
+    instance_id: str = ""  # The instance that the Node stood for when it was found. Version 1 leaves it out.
 
     @property
     def path(self) -> str:

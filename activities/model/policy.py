@@ -9,24 +9,22 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from activities.model.declared import DeclaredHooks
 from activities.model.gates import Gate
-from activities.model.values import Duration, Value, any_case
+from activities.model.pod_rules import PodRules
+from activities.model.taints import STARTUP_TAINTS, Taint
+from activities.model.values import Duration, Value, any_case, as_list
 
 _LABEL = r"[\w./-]+=[\w.-]*"
 _POD_SELECTOR = re.compile(rf"[a-z0-9-]+|([a-z0-9-]+:)?{_LABEL}(,{_LABEL})*")
-
-
-def as_list(value: object) -> object:
-    """Accepts a list whose items may also be given as one comma-separated string."""
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        return value
-    return [part.strip() for item in items for part in item.split(",") if part.strip()]
 
 
 def _pod_selector(text: str) -> str:
     if not _POD_SELECTOR.fullmatch(text):
         raise ValueError("give NAMESPACE, KEY=VALUE[,KEY=VALUE] or NAMESPACE:KEY=VALUE")
     return text
+
+
+def _taint(text: str) -> str:
+    return str(Taint.parse(text))
 
 
 def has_tag(tags: Mapping[str, str], wanted: str) -> bool:
@@ -59,6 +57,16 @@ class Policy(Value):
     )
     evict_last: tuple[Annotated[str, AfterValidator(_pod_selector)], ...] = Field(
         (), description="Pods that we depend on, as NAMESPACE, KEY=VALUE or NAMESPACE:KEY=VALUE."
+    )
+    pod_rules: PodRules = ()
+    taint: Annotated[str, AfterValidator(_taint)] | None = Field(
+        None, description="A taint to set with the cordon, as KEY[=VALUE]:EFFECT."
+    )
+    startup_taint: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        STARTUP_TAINTS, description="Patterns for the keys of taints that mean a node is not ready yet."
+    )
+    out_of_service_taint: bool = Field(
+        False, description="Taint a Node out of service once its machine is off, so that its volumes move."
     )
     max_drain_concurrency: int = Field(32, ge=1, description="Drains at once, across all replicas.")
     max_group_drain_concurrency: int | None = Field(None, ge=1, description="Drains at once in one group.")
@@ -133,7 +141,8 @@ def apply_rules(base: Policy, rules: Sequence[GroupRule]) -> Policy:
     """Lays the rules over the base policy. Where two set the same field, the later one wins."""
     fields = {name: getattr(base, name) for name in Policy.model_fields}
     for rule in rules:
-        fields |= rule.overrides()
+        # A group's pod rules go in front of the others, because the first rule that matches a pod wins.
+        fields |= rule.overrides() | {"pod_rules": (*rule.pod_rules, *fields["pod_rules"])}
     return Policy(**fields)
 
 

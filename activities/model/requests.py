@@ -24,10 +24,16 @@ class HookCall(InstanceRef):
     first: bool = False
 
 
+class Cordoning(InstanceRef):
+    policy: Policy | None = None  # Version 1 sends neither this nor the ceiling.
+    ceiling: Instant | None = None
+
+
 class NodeRemoval(InstanceRef):
     node: NodeRef
     keep: bool = False
     returns_after: Instant | None = None
+    policy: Policy | None = None  # Version 1 leaves it out.
 
 
 class Timed(InstanceRef):

@@ -75,6 +75,14 @@ Instant = Annotated[
 ]
 
 
+def as_list(value: object) -> object:
+    """Accepts a list whose items may also be given as one comma-separated string."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return value
+    return [part.strip() for item in items for part in item.split(",") if part.strip()]
+
+
 def any_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 

@@ -22,6 +22,7 @@ class Feature:
     def __init__(self, name: str, without_it: str | None = None) -> None:
         self.name = name
         self.without_it = without_it or FEATURES[name].without_it
+        self._quiet = name in FEATURES and FEATURES[name].quiet
         self._denied_at: float | None = None
         _DISABLED.labels(name).set(0)
 
@@ -31,9 +32,10 @@ class Feature:
 
     def turn_off(self, denied: Denied) -> None:
         if self._denied_at is None:
-            log.warning("feature off", feature=self.name, grant=denied.permission, effect=self.without_it)
+            say = log.info if self._quiet else log.warning
+            say("feature off", feature=self.name, grant=denied.permission, effect=self.without_it)
         self._denied_at = time.monotonic()
-        _DISABLED.labels(self.name).set(1)
+        _DISABLED.labels(self.name).set(not self._quiet)
 
     def works(self) -> None:
         if self._denied_at is not None:

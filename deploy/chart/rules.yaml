@@ -12,6 +12,10 @@ cluster:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # A pod gets the DisruptionTarget condition before it is deleted, as it would in an eviction.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   # A refused eviction is retried the moment that its budget changes.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -4,12 +4,12 @@ import asyncio
 
 from temporalio import workflow
 
-from activities.model.requests import InstanceRef
+from activities.model.requests import Cordoning
 from activities.termination import TerminationActivities as Activities
 from workflows.core.run import Run
 from workflows.core.termination import record_cordon
 from workflows.instance.notifier import Notifier
-from workflows.instance.steps.requests import instance_ref
+from workflows.instance.steps.requests import cordoning
 from workflows.instance.timeline import Timeline
 from workflows.instance.waits import outcome
 from workflows.runtime.calls import Calls, cancel_and_wait, in_background
@@ -32,7 +32,7 @@ class Cordon:
             control.skipped_by_policy = True
         elif control.allows(Step.CORDON):
             timeline.enter(Step.CORDON)
-            request = instance_ref(self._run)
+            request = cordoning(self._run)
             handle = self._calls.start(Activities.cordon, request, timeline.node)
             record_cordon(self._run, await outcome(control, Step.CORDON, handle))
             if self._run.current.may_evict:
@@ -49,19 +49,19 @@ class Cordon:
             await workflow.wait_condition(self._recorder.done)
             self._recorder, self._is_stopping = None, False
 
-    async def _record_later_events(self, recorded: InstanceRef) -> None:
+    async def _record_later_events(self, recorded: Cordoning) -> None:
         while await self._has_news(recorded):
-            recorded = instance_ref(self._run)
+            recorded = cordoning(self._run)
             await self._record(recorded)
 
-    async def _has_news(self, recorded: InstanceRef) -> bool:
+    async def _has_news(self, recorded: Cordoning) -> bool:
         events = self._run.events
         await workflow.wait_condition(
             lambda: self._is_stopping or any(event not in recorded.notices for event in events.open)
         )
         return not self._is_stopping
 
-    async def _record(self, request: InstanceRef) -> None:
+    async def _record(self, request: Cordoning) -> None:
         handle = self._calls.start(Activities.cordon, request, "record a later event")
         await workflow.wait_condition(lambda: handle.done() or self._is_stopping)
         await cancel_and_wait(handle)

@@ -67,7 +67,11 @@ class NodeSteps:
             (e.deadline + STOP_SETTLES if e.deadline else workflow.time() for e in returning), default=None
         )
         keeping = NodeRemoval(
-            instance_id=self._timeline.instance_id, node=node, keep=True, returns_after=back
+            instance_id=self._timeline.instance_id,
+            node=node,
+            keep=True,
+            returns_after=back,
+            policy=self._run.clocks.policy,
         )
         deleted = None
         if not (keep or returning or control.keep_node):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from activities.model.requests import InstanceRef, Work
+from activities.model.requests import Cordoning, InstanceRef, Work
 from workflows.core.run import Run
 
 
@@ -11,6 +11,10 @@ def instance_ref(run: Run) -> InstanceRef:
     return InstanceRef(
         instance_id=first.instance_id, node=run.current.node, notices=run.events.open or (first,)
     )
+
+
+def cordoning(run: Run) -> Cordoning:
+    return Cordoning(**dict(instance_ref(run)), policy=run.clocks.policy, ceiling=run.events.ceiling)
 
 
 def timed_fields(run: Run) -> dict[str, Any]:

@@ -1,0 +1,58 @@
+"""A rule of the `podRules` setting: which pods it matches, and what a drain does with them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from activities.model.values import Value, any_case, as_list
+
+MOST_POD_RULES = 100
+
+Action = Literal["evict", "skip", "wait"]
+_Pattern = Annotated[str, Field(min_length=1, max_length=253)]
+_Patterns = Annotated[tuple[_Pattern, ...], BeforeValidator(as_list), Field(max_length=50)]
+_Key = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_./-]{0,316}$")]
+_Pairs = Annotated[dict[_Key, Annotated[str, Field(max_length=253)]], Field(max_length=20)]
+
+
+class PodRule(Value):
+    """A pod matches if it meets every condition that is given. Values are patterns, as in `kafka-*`."""
+
+    name: str = Field("", pattern=r"^[^\x00-\x1f\x7f]{0,63}$")
+    namespace: _Patterns = ()
+    labels: _Pairs = {}
+    annotations: _Pairs = {}
+    owner_kind: _Patterns = ()
+    priority_class: _Patterns = ()
+    action: Annotated[Action, BeforeValidator(any_case)] = "evict"
+    order: int = Field(0, ge=-(2**31), lt=2**31)
+    force: bool = True  # Whether the end of patience may delete the pod.
+
+    @property
+    def conditions(self) -> list[str]:
+        lists = {
+            "namespace": self.namespace,
+            "ownerKind": self.owner_kind,
+            "priorityClass": self.priority_class,
+        }
+        pairs = (*self.labels.items(), *self.annotations.items())
+        return [f"{key}={','.join(each)}" for key, each in lists.items() if each] + [
+            f"{k}={v}" for k, v in pairs
+        ]
+
+    @property
+    def title(self) -> str:
+        """A rule with no name is known by its conditions."""
+        return self.name or " ".join(self.conditions)[:63]
+
+    @model_validator(mode="after")
+    def _chooses_pods(self) -> Self:
+        if not self.conditions:
+            raise ValueError(
+                "it would match every pod; add namespace, labels, annotations, ownerKind or priorityClass,"
+                ' or namespace: "*" if you mean that'
+            )
+        return self
+
+
+PodRules = Annotated[tuple[PodRule, ...], Field(max_length=MOST_POD_RULES)]
