@@ -1,8 +1,11 @@
 """Defines the steps of a termination as Temporal activities. Each may run twice, on any worker."""
 
+import asyncio
 import math
 import time
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 from temporalio import activity
@@ -10,16 +13,23 @@ from temporalio import activity
 from activities.drain.capacity import Capacity
 from activities.drain.deregistration import Deregistration
 from activities.drain.drain import Drain
+from activities.drain.last_look import guarded
 from activities.drain.volumes import may_have_volumes, wait_for_volumes
+from activities.kube.api import Refused
 from activities.model.balancers import Balancer, Membership
+from activities.model.events import Cause
 from activities.model.identity import NodeRef
-from activities.model.progress import Stopwatch, Waited
+from activities.model.progress import UNKNOWN_CLAIMS, Stopwatch, Waited
 from activities.model.requests import Deregistered, Drained, Work
 from activities.node import NodeActivities
 from activities.runtime import metrics
-from activities.runtime.execution import run_wait
+from activities.runtime.execution import run_wait, unless_refused
 
 log = structlog.get_logger()
+
+# A step other than the drain is given up after a service has refused it for the patience, within these bounds.
+SHORTEST_REFUSAL, LONGEST_REFUSAL = 10.0, 300.0
+URGENT_LABEL_WAIT = 3.0
 
 
 @dataclass(frozen=True)
@@ -27,16 +37,14 @@ class TerminationActivities(NodeActivities):
     @activity.defn(name="wait_for_capacity")
     async def wait_for_capacity(self, work: Work) -> Waited:
         capacity = Capacity(self.services.cluster, self.services.groups, self.services.instances)
-        return await run_wait(
-            self.services.uptime,
-            work,
-            lambda watch: capacity.wait(work.group or "", work.policy, work.since, watch),
+        return await self._run_optional(
+            work, lambda watch: capacity.wait(work.group or "", work.policy, work.since, watch)
         )
 
     @activity.defn(name="deregister")
     async def deregister(self, work: Work) -> Deregistered:
         memberships: tuple[Membership, ...] = ()
-        editor, balancers = self.services.editor, self.services.balancers
+        balancers = self.services.balancers
 
         async def leave(stopwatch: Stopwatch) -> Waited:
             nonlocal memberships
@@ -50,7 +58,7 @@ class TerminationActivities(NodeActivities):
             # Load balancer controllers deregister a Node that has the exclusion labels, so an urgent run sets them
             # first.
             if work.urgent:
-                await editor.exclude_from_balancers(work.node)
+                await self._label(work)
             if found := await steps.discover(work.policy, work.since, recorded):
                 # Nodes that are about to be cordoned must not count as healthy targets that will stay.
                 await self._wait_for_other_cordons(work, stopwatch)
@@ -60,38 +68,49 @@ class TerminationActivities(NodeActivities):
             note = await steps.spare_last_targets(found, limit, self.services.cluster.is_draining)
             memberships = await steps.memberships(found, work.since)
             if memberships or not work.urgent:
-                await editor.exclude_from_balancers(work.node, [item for item in memberships if item.in_use])
+                refusal = await self._label(work, [item for item in memberships if item.in_use])
+                note = "; ".join(filter(None, (note, refusal)))
             memberships = await steps.leave(memberships)
             return stopwatch.ended("done", note)
 
         with metrics.DEREGISTERING.track_inprogress():
-            waited = await run_wait(self.services.uptime, work, leave)
+            waited = await self._run_optional(work, leave)
         return Deregistered(**dict(waited), memberships=memberships)
 
     @activity.defn(name="drain")
     async def drain(self, work: Work) -> Drained:
-        services = self.services
+        services, node = self.services, work.node.model_copy(update={"instance_id": work.instance_id})
+        left: dict[str, Any] = {}
+        if work.before_abandon and work.group and await self._is_retained(work, work.group):
+            note = "the group retains abandoned instances, so the pods are left running"
+            return Drained(end="done", spent=work.spent, notes=(note,))
 
         async def empty(stopwatch: Stopwatch) -> Waited:
+            if activity.info().attempt > 1 and stopwatch.spent.claims is None:
+                # An earlier attempt may have evicted pods before it could save their claims.
+                stopwatch.record(claims=(UNKNOWN_CLAIMS,))
             await self._wait_for_other_cordons(work, stopwatch)
-            drain = Drain(services.cluster, services.editor, work.node, work.policy, stopwatch)
-            return await drain.run(services.uptime.check_awake)
+            drain = Drain(services.cluster, services.editor, node, work.policy, stopwatch)
+            draining = drain.run(services.uptime.check_awake)
+            waited = await unless_refused(
+                services.uptime, stopwatch, stopwatch.work_left, draining, "timed out"
+            )
+            left.update(left=drain.left_owners, cordon_failed=drain.cordon_failed)
+            return waited
 
         with metrics.DRAINING.track_inprogress():
             waited = await run_wait(services.uptime, work, empty)
         if waited.spent.forced:
             details = f"deleted against their budgets: {', '.join(waited.spent.forced)}"
             services.events.post(work, "GracefulPodDeletionAfterDrainFailed", details)
-        if waited.end == "done":
+        if waited.end == "done" and not waited.change:
             services.events.post(work, "NodeDrainSucceeded", "the node is drained")
-        return Drained(**dict(waited), has_volumes=may_have_volumes(services.cluster, work.node))
+        return Drained(**dict(waited), **left, has_volumes=may_have_volumes(services.cluster, work.node))
 
     @activity.defn(name="wait_for_volumes")
     async def wait_for_volumes(self, work: Work) -> Waited:
         cluster = self.services.cluster
-        return await run_wait(
-            self.services.uptime, work, lambda watch: wait_for_volumes(cluster, work.node, watch)
-        )
+        return await self._run_optional(work, lambda watch: wait_for_volumes(cluster, work.node, watch))
 
     @activity.defn(name="wait_for_balancers")
     async def wait_for_balancers(self, work: Work) -> Waited:
@@ -114,7 +133,37 @@ class TerminationActivities(NodeActivities):
             return await steps.wait_until_drained(work.memberships, announce)
 
         with metrics.DEREGISTERING.track_inprogress():
-            return await run_wait(self.services.uptime, work, wait)
+            return await self._run_optional(work, wait)
+
+    async def _run_optional(
+        self, work: Work, wait: Callable[[Stopwatch], Coroutine[Any, Any, Waited]]
+    ) -> Waited:
+        """Run a step that the run can do without if a service keeps refusing it."""
+        services, longest = self.services, min(LONGEST_REFUSAL, max(SHORTEST_REFUSAL, work.policy.patience))
+
+        def bounded(watch: Stopwatch) -> Coroutine[Any, Any, Waited]:
+            watched = guarded(services.cluster, services.editor, work, watch, wait(watch))
+            return unless_refused(services.uptime, watch, longest, watched)
+
+        return await run_wait(services.uptime, work, bounded)
+
+    async def _label(self, work: Work, leaving: Sequence[Membership] = ()) -> str:
+        """Set the exclusion labels. If admission refuses them, return a note and let the deregistration go on."""
+        try:
+            async with asyncio.timeout(URGENT_LABEL_WAIT if work.urgent else None):
+                await self.services.editor.exclude_from_balancers(work.node, leaving)
+        except TimeoutError:
+            return "the Node could not be labelled as excluded from load balancers in time"
+        except Refused as refused:
+            if not refused.by_admission:
+                raise
+            return f"the Node is not labelled as excluded from load balancers: {refused.message}"
+        return ""
+
+    async def _is_retained(self, work: Work, group: str) -> bool:
+        """Return whether ABANDON leaves the instance running. A launch that is abandoned is always terminated."""
+        is_hook_alone = all(event.cause == Cause.HOOK for event in work.notices)
+        return is_hook_alone and await self.services.groups.retains_abandoned(group)
 
     async def _recorded_balancers(self, ref: NodeRef) -> list[Balancer]:
         """Return the load balancers that an earlier attempt or an earlier drain has left."""

@@ -14,6 +14,7 @@ from activities.forecast.wording import (
     overall_lines,
 )
 from activities.model.events import Cause, InstanceEvent
+from activities.model.pod_rules import with_rule
 from activities.model.progress import PodState, PodWait
 from activities.model.values import Value, spell_duration, spell_time
 from workflows.instance.status import escape
@@ -97,9 +98,13 @@ def _describe_launch(launch: LaunchForecast) -> str:
 
 
 def _describe_pod(pod: PodForecast) -> str:
-    return f"{pod.name}: {describe_outcome(pod)}" + (f" ({pod.reason})" if pod.reason else "")
+    return f"{pod.name}: {describe_outcome(pod)}" + (
+        f" ({why})" if (why := with_rule(pod.reason, pod.rule)) else ""
+    )
 
 
 def _as_wait(pod: PodForecast) -> PodWait:
     budget = next(iter(pod.budgets), None)
-    return PodWait(name=pod.name, state=_HELD_UP[pod.outcome], reason=pod.reason, budget=budget)
+    return PodWait(
+        name=pod.name, state=_HELD_UP[pod.outcome], reason=pod.reason, budget=budget, rule=pod.rule
+    )

@@ -3,10 +3,12 @@
 from temporalio import workflow
 
 from workflows.core.control import Ended
-from workflows.core.launch import answer_for, next_step, result_of, spare_if_unseen
+from workflows.core.launch import answer_for, look_for, next_step, result_of, spare_if_unseen
+from workflows.core.release import must_drain_first
 from workflows.instance.handlers import Handlers
 from workflows.instance.state import RunState
 from workflows.instance.steps.completion import CompletionSteps
+from workflows.instance.steps.drain import drain_before_abandon
 from workflows.instance.steps.gates import GateSteps
 from workflows.instance.steps.identification import Identification
 from workflows.instance.steps.node import NodeSteps
@@ -45,6 +47,8 @@ class Launch(Handlers):
                 result: Result | None = result_of(run)
             except Ended as ended:
                 result = spare_if_unseen(run, ended.result, self.state.timeline.step)
+            if result and must_drain_first(run, result) and await self._identification.look_up_node():
+                result = await drain_before_abandon(run, self.state.waits, result)
             if result:
-                await self._completion.complete(answer_for(run, result))
+                await self._completion.complete(answer_for(run, result), look_for(run, result))
         return self.state.finish()

@@ -6,6 +6,7 @@
 from temporalio import workflow
 
 from workflows.core.control import Ended
+from workflows.core.release import is_unwatched_since_drain, look_for, must_drain_first
 from workflows.core.termination import (
     answer_for,
     fate_of_node,
@@ -18,7 +19,7 @@ from workflows.instance.handlers import Handlers
 from workflows.instance.state import RunState
 from workflows.instance.steps.completion import CompletionSteps
 from workflows.instance.steps.cordon import Cordon
-from workflows.instance.steps.drain import DrainSteps
+from workflows.instance.steps.drain import DrainSteps, drain_before_abandon
 from workflows.instance.steps.gates import GateSteps
 from workflows.instance.steps.identification import Identification
 from workflows.instance.steps.node import NodeSteps
@@ -75,12 +76,21 @@ class Termination(Handlers):
                     if not needs_slot(run):
                         self.state.slot.free()
                 await self._completion.wait_while_held(may_complete)
+                if is_unwatched_since_drain(run):
+                    run.control.go_back("the node may have changed during the hold")
                 result: Result | None = result_of(run)
             except Ended as ended:
                 result = ended.result
+            if (
+                result
+                and run.events.is_terminating
+                and run.current.may_evict
+                and must_drain_first(run, result)
+            ):
+                result = await drain_before_abandon(run, self.state.waits, result)
             await self._drain.stop()
             if result:
-                await self._completion.complete(answer_for(run, result))
+                await self._completion.complete(answer_for(run, result), look_for(run))
             await self._cordon.stop_recording()
             await self._node.settle(fate_of_node(run))
         return self.state.finish()

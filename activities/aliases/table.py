@@ -181,6 +181,10 @@ RENAMED = {
     },
     "worker.commands.runs.options": {"Reach": "OperatorSettings"},
     "activities.termination": {"SHUTDOWN_WAIT": "activities.node:SHUTDOWN_WAIT"},
+    "activities.drain.drain": {
+        "CORDON_SETTLES": "activities.drain.occupancy:CORDON_SETTLES",
+        "log": "activities.drain.removals:log",
+    },
     "workflows.launch": {"LaunchSteps": "workflows.released:LaunchSteps"},
 }
 

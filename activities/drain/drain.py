@@ -8,26 +8,31 @@ import math
 import time
 from collections.abc import Callable
 
-import structlog
-
-from activities.drain.eviction import Outcome, Refusal, Removal, remove
-from activities.drain.plan import Attempt, Plan, Situation, decide
+from activities.drain.cordon_keeper import CordonKeeper
+from activities.drain.eviction import Removal
+from activities.drain.occupancy import Occupancy
+from activities.drain.plan import Plan, decide
+from activities.drain.removals import Removals
+from activities.drain.situation import Situation, policy_fields
 from activities.drain.summary import MOST_PODS_NAMED, summarize
 from activities.drain.surge import Surge
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
+from activities.kube.informer import Informer
 from activities.kube.pods import Pod
 from activities.model.identity import NodeRef
 from activities.model.policy import Policy
 from activities.model.progress import Stopwatch, Waited
 from activities.runtime.tasks import alongside, wait_for_event
 
-log = structlog.get_logger()
-
 # A change to a pod or a budget starts a pass at once. This interval is for noticing deadlines.
 PASS_INTERVAL = 0.5
-# For this long after a cordon, a scheduler with a stale view may still bind pods to the node.
-CORDON_SETTLES = 5.0
+# Requests that are under way, and pods that were forced, may overrun the time limit by this long.
+OVERRUN = 10.0
+NODE_CHANGES = {
+    "moved": "the instance has registered a new Node",
+    "taken": "the Node's name now belongs to another instance, whose pods are left alone",
+}
 
 
 class Drain:
@@ -35,150 +40,148 @@ class Drain:
         self, cluster: Cluster, editor: NodeEditor, node: NodeRef, policy: Policy, stopwatch: Stopwatch
     ) -> None:
         self._cluster = cluster
-        self._editor = editor
         self._node = node
         self._policy = policy
         self._stopwatch = stopwatch
-        self._pods = cluster.pods_on(node)
-        self._surge = Surge(cluster, policy, [node.name])
         self._wake = asyncio.Event()
-        self._attempts: dict[str, tuple[float, Attempt]] = {}
-        self._requests: set[asyncio.Task[None]] = set()
-        self._cordoned_at = time.time()
-        self._first_seen: set[str] = set()
-        self._removed: set[str] = set()
-        self._owners_that_returned: set[str] = set()
+        self._surge = Surge(cluster, policy, [node.name])
+        self._keeper = CordonKeeper(cluster, editor, node, policy.taint)
+        self._removals = Removals(cluster, self._wake, self._on_accepted)
+        self._occupancy = Occupancy(policy, stopwatch, self._removals.was_asked)
+        self._verified: set[str] = (
+            set()
+        )  # These pods were on the node while it was known to be the instance's.
+        self._last_pass = time.monotonic()
+
+    @property
+    def left_owners(self) -> tuple[str, ...]:
+        """The owners whose recreated pods were deliberately left on the node."""
+        returning = (pod.owner for pod in self._occupancy.left if pod.owner)
+        return tuple(dict.fromkeys((*self._stopwatch.spent.stopped_daemons, *returning)))
+
+    @property
+    def cordon_failed(self) -> bool:
+        node = self._cluster.nodes.get(self._node.uid)
+        return bool(self._keeper.problem) or (node is not None and node.record is None)
 
     async def run(self, check_awake: Callable[[], None]) -> Waited:
-        try:
-            async with alongside(self._pods.run()):
-                with self._pods.waking(self._wake), self._cluster.budgets.waking(self._wake):
-                    await self._pods.ready()
-                    self._first_seen = {pod.uid for pod in self._pods.all()}
-                    return await self._converge(check_awake)
-        finally:
-            for request in self._requests:
-                request.cancel()
+        async with self._cluster.pod_watches.of(self._node) as pods, alongside(self._keeper.run()):
+            try:
+                with pods.waking(self._wake), self._cluster.budgets.waking(self._wake):
+                    await (pods.refresh() if pods.loaded else pods.ready())
+                    # A Node informer that has just spoken vouches for the first listing, which saves a request.
+                    if self._stopwatch.spent.claims is None and self._cluster.nodes.is_live:
+                        self._verified = {pod.uid for pod in pods.all()}
+                    return await self._converge(pods, check_awake)
+            finally:
+                self._removals.cancel()
+                await self._surge.close([pod for pod in pods.all() if pod.uid in self._verified])
 
-    async def _converge(self, check_awake: Callable[[], None]) -> Waited:
+    async def _converge(self, pods: Informer[Pod], check_awake: Callable[[], None]) -> Waited:
         while True:
             self._wake.clear()
-            self._collect_requests()
-            await self._pods.ready()
-            await self._keep_cordoned()
-            if not self._remaining():
+            await pods.ready()
+            await self._find_ineffective_removals(pods)
+            remaining = self._remaining(pods.all())
+            if change := await self._node_change(remaining):
+                return self._stopwatch.ended("done").model_copy(update={"change": change})
+            if not remaining:
                 # Check with the API server, since a pod may have been scheduled here after the watch's last event.
-                await self._pods.refresh(is_recent=self._has_seen_a_removal())
-                if not self._remaining():
-                    return self._stopwatch.ended("done", self._left_behind())
-            dead = self._cluster.kubelet_is_dead(self._node)
-            situation = await self._situation()
+                if not self._remaining(await pods.peek(is_recent=self._has_seen_a_removal(pods))):
+                    return self._finish("")
+                await pods.refresh()
+                continue
+            situation = await self._situation(remaining)
             plan = decide(situation)
             check_awake()
             for removal in plan.removals:
-                self._send(removal, situation)
+                self._removals.send(removal, situation)
             for pod, wait in zip(situation.pods, plan.waits, strict=True):
                 if wait.state == "surging":
                     await self._surge.start(pod)
-            if ending := self._update_clocks(plan, dead):
+            if ending := self._update_clocks(plan):
                 return ending
             await wait_for_event(self._wake, PASS_INTERVAL)
 
-    def _update_clocks(self, plan: Plan, dead: bool) -> Waited | None:
-        watch = self._stopwatch
-        watch.progress = summarize(plan, dead, tuple(self._surge.notes.values()))
+    def _remaining(self, pods: list[Pod]) -> list[Pod]:
+        node = self._cluster.nodes.get(self._node.uid)
+        return self._occupancy.remaining(pods, node.ready if node else "False", self._keeper.cordoned_at)
+
+    async def _node_change(self, pods: list[Pod]) -> str | None:
+        """Pods are found by their Node's name, so no new one is touched until that name is seen to be ours."""
+        cluster, node = self._cluster, self._node
+        if not node.instance_id:
+            return None
+        is_new = any(pod.uid not in self._verified for pod in pods)
+        if is_new or cluster.standing(node, node.instance_id) in NODE_CHANGES:
+            standing, _ = await cluster.read_standing(node, node.instance_id)
+            if standing in NODE_CHANGES:
+                return NODE_CHANGES[standing]
+            self._verified |= {pod.uid for pod in pods}
+        return None
+
+    async def _find_ineffective_removals(self, pods: Informer[Pod]) -> None:
+        """An eviction counts only when the pod shows a deletion time."""
+        if suspects := self._removals.without_effect(pods.all()):
+            await pods.refresh()
+            for suspect in suspects:
+                if (pod := pods.get(suspect.uid)) and not pod.terminating:
+                    self._removals.count_as_refused(pod)
+
+    async def _situation(self, pods: list[Pod]) -> Situation:
+        watch, budgets = self._stopwatch, self._cluster.budgets
+        out_of_time = watch.spent.step >= self._policy.surge_timeout
+        surging = await self._surge.awaited(
+            [pod for pod in pods if not pod.terminating], out_of_time=out_of_time
+        )
+        nearby = [budget for space in {pod.namespace for pod in pods} for budget in budgets.under(space)]
+        # A budget that lets its pods go on other nodes is making progress too, and ours will get their turn.
+        since, self._last_pass = self._last_pass, time.monotonic()
+        moved = (b for b in nearby if self._cluster.disrupted_at.get((b.namespace, b.name), 0) > since)
+        if any(budget.covers(pod) for budget in moved for pod in pods if not pod.terminating):
+            watch.record(patience=0)
+        return Situation(
+            **policy_fields(self._policy, watch.limits.patience),
+            pods=tuple(pods),
+            budgets=tuple(nearby) if budgets.loaded else None,
+            attempts=self._removals.attempts(),
+            surging=surging,
+            time=time.time(),
+            patience_left=watch.limits.patience - watch.spent.patience,
+            work_left=watch.work_left,
+            ceiling_left=watch.limits.ceiling - time.time() if watch.limits.ceiling else math.inf,
+            held=watch.limits.held,
+            may_delete=watch.limits.may_force and self._cluster.deleting_pods.worth_trying,
+        )
+
+    def _update_clocks(self, plan: Plan) -> Waited | None:
+        watch, dead = self._stopwatch, self._cluster.kubelet_is_dead(self._node)
+        notes = (*self._surge.notes.values(), *filter(None, [self._keeper.problem]))
+        watch.progress = summarize(plan, dead, notes)
         surging = any(wait.state == "surging" for wait in plan.waits)
         silent = dead and not watch.limits.held
         watch.charge(patience=plan.patience_runs, work=plan.work_runs, step=surging, dead_kubelet=silent)
         if not dead:
             watch.record(dead_kubelet=0)
         if silent and watch.spent.dead_kubelet >= watch.limits.dead_kubelet:
-            return watch.ended("done", "the kubelet is dead, so no pod will be seen to stop")
+            return self._finish("the kubelet is dead, so no pod will be seen to stop")
         if plan.gives_up:
             return watch.ended("timed out", "patience ended, and --max-termination-grace-period is 0")
-        if watch.work_left <= 0 and plan.work_runs:
+        is_busy = self._removals.in_flight or bool(watch.spent.forced)
+        if plan.work_runs and watch.work_left <= -OVERRUN * is_busy:
             return watch.ended("timed out", "--max-time-to-process ran out")
         return None
 
-    async def _situation(self) -> Situation:
-        pods, limits = self._remaining(), self._stopwatch.limits
-        out_of_time = self._stopwatch.spent.step >= self._policy.surge_timeout
-        surging = await self._surge.awaited(
-            [pod for pod in pods if not pod.terminating], out_of_time=out_of_time
-        )
-        now = time.monotonic()
-        budgets = self._cluster.budgets
-        nearby = [budget for space in {pod.namespace for pod in pods} for budget in budgets.under(space)]
-        return Situation(
-            pods=tuple(pods),
-            budgets=tuple(nearby) if budgets.loaded else None,
-            attempts={uid: a.model_copy(update={"age": now - at}) for uid, (at, a) in self._attempts.items()},
-            surging=surging,
-            evict_last=self._policy.evict_last,
-            max_grace=self._policy.max_termination_grace_period,
-            patience_left=limits.patience - self._stopwatch.spent.patience,
-            work_left=self._stopwatch.work_left,
-            ceiling_left=limits.ceiling - time.time() if limits.ceiling else math.inf,
-            held=limits.held,
-            may_delete=limits.may_force and self._cluster.deleting_pods.worth_trying,
-        )
+    def _finish(self, note: str) -> Waited:
+        waited = self._stopwatch.ended("done", note)
+        return waited.model_copy(update={"notes": (*waited.notes, *self._occupancy.notes())})
 
-    def _remaining(self) -> list[Pod]:
-        pods = [pod for pod in self._pods.all() if pod.must_leave and not self._keeps_returning(pod)]
-        return sorted(pods, key=lambda pod: pod.full_name)
-
-    def _has_seen_a_removal(self) -> bool:
+    def _has_seen_a_removal(self, pods: Informer[Pod]) -> bool:
         """Return whether the informer shows one of our own removals, which proves it newer than the cordon."""
-        return any(pod is None or pod.terminating for pod in map(self._pods.get, self._removed))
+        return any(pod is None or pod.terminating for pod in map(pods.get, self._removals.accepted))
 
-    def _keeps_returning(self, pod: Pod) -> bool:
-        """Return whether the pod's controller recreates it here despite the cordon, so that evicting never ends."""
-        ignores_cordon = pod.tolerates_cordon or pod.created > self._cordoned_at + CORDON_SETTLES
-        untouched = pod.uid not in self._first_seen and pod.uid not in self._attempts
-        return untouched and ignores_cordon and pod.owner in self._owners_that_returned
-
-    def _left_behind(self) -> str:
-        names = [pod.full_name for pod in self._pods.all() if pod.must_leave]
-        return f"left pods that return despite the cordon: {', '.join(names[:5])}" if names else ""
-
-    async def _keep_cordoned(self) -> None:
-        node = self._cluster.nodes.get(self._node.uid)
-        if node and not node.unschedulable and time.time() > self._cordoned_at + CORDON_SETTLES:
-            await self._editor.cordon(self._node)
-            self._cordoned_at = time.time()
-
-    def _send(self, removal: Removal, situation: Situation) -> None:
-        uid, budget = removal.pod.uid, situation.budget_of(removal.pod)
-        attempt = Attempt(
-            force=removal.force,
-            budget_version=budget.version if budget else "",
-            answered=False,
-            refusal=self._attempts[uid][1].refusal if uid in self._attempts else None,
-        )
-        self._attempts[uid] = (time.monotonic(), attempt)
-        request = asyncio.create_task(self._request(removal, attempt))
-        self._requests.add(request)
-        request.add_done_callback(lambda _: self._wake.set())
-
-    def _collect_requests(self) -> None:
-        """Forget the finished requests. An unexpected error in one is raised, so that the drain is retried."""
-        for request in [request for request in self._requests if request.done()]:
-            self._requests.remove(request)
-            request.result()
-
-    async def _request(self, removal: Removal, attempt: Attempt) -> None:
-        pod, answered = removal.pod, attempt.model_copy(update={"answered": True, "refusal": None})
-        match await remove(self._cluster, removal):
-            case Refusal() as refusal:
-                self._attempts[pod.uid] = (time.monotonic(), answered.model_copy(update={"refusal": refusal}))
-                return
-            case Outcome.LEAVING:
-                self._removed.add(pod.uid)
-        self._attempts[pod.uid] = (time.monotonic(), answered)
-        if pod.owner and pod.uid not in self._first_seen:
-            self._owners_that_returned.add(pod.owner)
+    def _on_accepted(self, removal: Removal) -> None:
+        self._occupancy.was_removed(removal.pod)
         if removal.force:
-            log.warning("pod deleted against its budget", pod=pod.full_name, grace=removal.grace)
-            self._stopwatch.record(forced=(*self._stopwatch.spent.forced, pod.full_name)[:MOST_PODS_NAMED])
-        else:
-            log.info("pod evicted", pod=pod.full_name)
+            forced = dict.fromkeys((*self._stopwatch.spent.forced, removal.pod.full_name))
+            self._stopwatch.record(forced=tuple(forced)[:MOST_PODS_NAMED])

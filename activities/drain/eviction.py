@@ -1,6 +1,9 @@
 """Evicts or deletes one pod, and interprets the API server's answer."""
 
+import asyncio
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from enum import Enum
 
 from activities.kube.api import Json, Refused
@@ -9,6 +12,10 @@ from activities.kube.pods import Pod
 from activities.model.errors import Denied, Unavailable
 from activities.model.values import Value
 
+# A pod that is about to be deleted does not wait longer than this for its condition to be set.
+MARK_TIMEOUT = 2.0
+WEBHOOK_FAILED = "failed calling webhook"
+
 
 class Why(Enum):
     BUDGET = "budget"
@@ -16,7 +23,8 @@ class Why(Enum):
     # pod.
     RULE = "rule"
     NAMESPACE = "namespace"  # The pod's namespace is being deleted, and the pod with it.
-    ERROR = "error"
+    BUSY = "busy"  # The API server is overloaded, and asks for fewer requests.
+    ERROR = "error"  # The request failed, as it does when a webhook cannot be called.
 
 
 class Refusal(Value):
@@ -27,6 +35,10 @@ class Refusal(Value):
     @property
     def is_deliberate(self) -> bool:
         return self.why in (Why.BUDGET, Why.RULE)
+
+    @property
+    def is_failure(self) -> bool:
+        return self.why in (Why.BUSY, Why.ERROR)
 
 
 class Outcome(Enum):
@@ -46,6 +58,7 @@ async def remove(cluster: Cluster, removal: Removal) -> Outcome | Refusal:
     options: Json = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": removal.grace}
     try:
         if removal.force:
+            await _mark_as_disrupted(cluster, pod)
             await cluster.api.call("DELETE", pod.path, options)
             cluster.deleting_pods.works()
         else:
@@ -61,7 +74,30 @@ async def remove(cluster: Cluster, removal: Removal) -> Outcome | Refusal:
     return Outcome.LEAVING
 
 
+async def _mark_as_disrupted(cluster: Cluster, pod: Pod) -> None:
+    """Set the condition that an eviction would set. A Job's failure policy can then excuse the pod's end."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "DeletionByLifecycleManager",
+        "message": "Its node is being drained, and the pod could not be evicted",
+        "lastTransitionTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }
+    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+    if cluster.marking_pods.worth_trying:
+        with suppress(Unavailable, TimeoutError):  # The deletion matters more than the condition.
+            try:
+                await asyncio.wait_for(cluster.api.call("PATCH", f"{pod.path}/status", patch), MARK_TIMEOUT)
+                cluster.marking_pods.works()
+            except Denied as denied:
+                cluster.marking_pods.turn_off(denied)
+
+
 def _interpret(refused: Refused, pod: Pod) -> Outcome | Refusal:
+    if refused.by_admission:  # This comes first, because a webhook may answer with any code.
+        return Refusal(
+            why=Why.ERROR if WEBHOOK_FAILED in refused.message else Why.RULE, message=refused.message
+        )
     # A 409 that does not mention the UID is a lost race for the budget, which leaves the pod where it is.
     if refused.code == 404 or (refused.code == 409 and "UID" in refused.message):
         return Outcome.HAD_LEFT
@@ -70,6 +106,6 @@ def _interpret(refused: Refused, pod: Pod) -> Outcome | Refusal:
     if (message := refused.causes.get("DisruptionBudget")) is not None:
         named = re.search(r"disruption budget (\S+)", message)
         return Refusal(why=Why.BUDGET, message=message, budget=named and f"{pod.namespace}/{named[1]}")
-    if re.search(r"more than one PodDisruptionBudget|denied (the )?request", refused.message):
+    if "more than one PodDisruptionBudget" in refused.message:
         return Refusal(why=Why.RULE, message=refused.message)
-    return Refusal(why=Why.ERROR, message=str(refused))
+    return Refusal(why=Why.BUSY if refused.code == 429 else Why.ERROR, message=str(refused))

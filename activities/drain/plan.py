@@ -4,60 +4,18 @@ import math
 from collections import Counter
 
 from activities.drain.eviction import Refusal, Removal, Why
-from activities.kube.pods import Budget, Pod, Tier
+from activities.drain.situation import UNMOUNT_TIME, Attempt, Situation
+from activities.kube.pods import Pod
 from activities.model.progress import PodState, PodWait
 from activities.model.values import Value
 
-# This much time is kept free before a deadline, for a stopped pod's volumes to unmount.
-UNMOUNT_TIME = 5.0
+__all__ = ["UNMOUNT_TIME", "Attempt", "Plan", "Situation", "decide"]
+
 # A refused eviction is retried at kubectl's interval, or sooner if the pod's budget changes.
 REFUSAL_RETRY = 5.0
 ERROR_RETRY = 1.0
-
-
-class Attempt(Value):
-    """Describes the latest eviction or deletion that was requested for a pod."""
-
-    age: float = 0  # This counts the seconds since the request was answered.
-    force: bool = False
-    budget_version: str = ""
-    answered: bool = True
-    refusal: Refusal | None = None
-
-
-class Situation(Value):
-    pods: tuple[Pod, ...]  # These are the pods that must leave.
-    budgets: tuple[Budget, ...] | None = ()  # This is None if the permission to read budgets is missing.
-    attempts: dict[str, Attempt] = {}  # The keys are pod UIDs.
-    # This maps the UID of each pod that waits for its replacement to the reason.
-    surging: dict[str, str] = {}
-    evict_last: tuple[str, ...] = ()
-    max_grace: float = 900
-    patience_left: float = math.inf
-    work_left: float = math.inf
-    ceiling_left: float = math.inf
-    held: bool = False
-    may_delete: bool = True
-
-    def budget_of(self, pod: Pod) -> Budget | None:
-        return next((budget for budget in self.budgets or () if budget.covers(pod)), None)
-
-    def capped_grace(self, pod: Pod) -> float:
-        return min(pod.grace, self.max_grace) if self.max_grace else pod.grace
-
-    def ceiling_requires(self, pod: Pod) -> bool:
-        return self.ceiling_left <= self.capped_grace(pod) + UNMOUNT_TIME
-
-    def time_limit_requires(self, pod: Pod) -> bool:
-        """Return whether the pod must be evicted now, for the patience and its grace to fit in the time limit."""
-        may_be_refused = self.budgets is None or self.budget_of(pod) is not None
-        patience = max(0.0, self.patience_left) if may_be_refused else 0.0
-        return (
-            self.work_left < math.inf and self.work_left <= patience + self.capped_grace(pod) + UNMOUNT_TIME
-        )
-
-    def patience_ended_for(self, pod: Pod) -> bool:
-        return self.patience_left <= 0 and not self.held and pod.tier(self.evict_last) != Tier.LAST
+# When a deadline requires a pod to go, an eviction that has had no answer for this long is not waited for.
+HANGING_AFTER = 2.0
 
 
 class Plan(Value):
@@ -69,101 +27,177 @@ class Plan(Value):
 
 
 def decide(now: Situation) -> Plan:
-    tier = min((pod.tier(now.evict_last) for pod in now.pods), default=Tier.ORDINARY)
-    asking = Counter(_budget_key(now, pod) for pod in now.pods if _in_flight(now, pod))
-    removals, waits, refused, failing = [], [], [], []
-    for pod in now.pods:
-        attempt = now.attempts.get(pod.uid)
-        if pod.terminating or (attempt and attempt.answered and not attempt.refusal):
-            waits.append(_wait(pod, "stopping"))
-        elif reason_to_wait := _reason_to_wait(now, pod, tier):
-            waits.append(_wait(pod, *reason_to_wait))
-        else:
-            if removal := _next_request(now, pod, attempt, asking):
-                removals.append(removal)
-            refusal = attempt.refusal if attempt else None
-            waits.append(_describe(pod, refusal))
-            if refusal and refusal.is_deliberate:
-                refused.append(pod)
-            elif refusal and refusal.why == Why.ERROR:
-                failing.append(pod)
-    overridable = [pod for pod in refused if pod.tier(now.evict_last) != Tier.LAST]
-    stalled = bool(failing) and not refused
-    return Plan(
-        removals=tuple(removals),
-        waits=tuple(waits),
-        patience_runs=bool(overridable) and not now.held,
-        work_runs=not (now.held or stalled or (tier == Tier.LAST and bool(refused))),
-        gives_up=not now.max_grace
-        and any(now.patience_ended_for(pod) for pod in overridable)
-        and all(wait.state not in ("stopping", "evicting") for wait in waits),
-    )
+    return _Decision(now).plan()
 
 
-def _reason_to_wait(now: Situation, pod: Pod, tier: Tier) -> tuple[PodState, str] | None:
-    if now.ceiling_requires(pod):
-        return None
-    if now.held:
-        return "queued", "the run is on hold"
-    if now.time_limit_requires(pod):
-        return None
-    if pod.asks_to_finish:
-        return "finishing", f"it asks to finish first ({pod.asks_to_finish})"
-    if (own := pod.tier(now.evict_last)) > tier:
-        return "queued", "we depend on it, so it goes last" if own == Tier.LAST else "it is system-critical"
-    if pod.uid in now.surging:
-        return "surging", now.surging[pod.uid]
-    return None
+class _Decision:
+    def __init__(self, now: Situation) -> None:
+        self._now = now
+        self._treatments = {pod.uid: now.treatment_of(pod) for pod in now.pods}
+        self._refused = [pod for pod in now.pods if self._is_refused(pod)]
+        self._asking = Counter(self._budget_key(pod) for pod in now.pods if self._is_in_flight(pod))
 
-
-def _next_request(now: Situation, pod: Pod, last: Attempt | None, asking: Counter[object]) -> Removal | None:
-    if last is None:
-        return Removal(pod=pod, grace=_grace(now, pod))
-    if not last.answered or last.refusal is None:
-        return None
-    budget = now.budget_of(pod)
-    # An unready pod uses up no disruption, so it may be let go by a budget that allows none.
-    if budget and last.refusal.why == Why.BUDGET and budget.version != last.budget_version:  # noqa: SIM102
-        if not pod.ready or asking[_budget_key(now, pod)] < budget.allowed:
-            asking[_budget_key(now, pod)] += 1
-            return Removal(pod=pod, grace=_grace(now, pod))
-    must_go = now.ceiling_requires(pod) or (now.patience_ended_for(pod) and last.refusal.is_deliberate)
-    if must_go and now.max_grace and now.may_delete and not last.force:
-        return Removal(pod=pod, force=True, grace=_grace(now, pod))
-    if last.age >= (ERROR_RETRY if last.refusal.why == Why.ERROR else REFUSAL_RETRY):
-        return Removal(pod=pod, grace=_grace(now, pod))
-    return None
-
-
-def _grace(now: Situation, pod: Pod) -> int | None:
-    if not (now.patience_ended_for(pod) or now.ceiling_requires(pod)):
-        return None
-    # The grace is at least 1 s, because at 0 the Pod object would vanish while its containers may still run.
-    return max(1, math.ceil(min(now.capped_grace(pod), now.ceiling_left - UNMOUNT_TIME)))
-
-
-def _in_flight(now: Situation, pod: Pod) -> bool:
-    return pod.uid in now.attempts and not now.attempts[pod.uid].answered
-
-
-def _budget_key(now: Situation, pod: Pod) -> object:
-    budget = now.budget_of(pod)
-    return budget and (budget.namespace, budget.name)
-
-
-def _describe(pod: Pod, refusal: Refusal | None) -> PodWait:
-    if refusal is None:
-        return _wait(pod, "evicting")
-    if not refusal.is_deliberate:
-        return _wait(pod, "failing" if refusal.why == Why.ERROR else "stopping", refusal.message)
-    reason = refusal.message
-    if refusal.why == Why.BUDGET and not pod.ready:
-        reason += (
-            ". Unhealthy replicas, this one among them, have spent the budget;"
-            " unhealthyPodEvictionPolicy: AlwaysAllow on it would let them go"
+    def plan(self) -> Plan:
+        now, turn = self._now, self._order_in_turn()
+        waits = {pod.uid: self._describe(pod, turn) for pod in now.pods}
+        # An overloaded API server is no reason to override a budget, so its refusals spend no patience.
+        blocked = [pod for pod in self._refused if self._refusal(pod).why != Why.BUSY]
+        forcible = [pod for pod in blocked if self._may_force(pod)]
+        is_moving = any(self._may_unblock_others(pod, waits[pod.uid].state) for pod in now.pods)
+        is_queued = any(waits[pod.uid].state == "queued" and not pod.stays for pod in now.pods)
+        is_asking = any(wait.state == "evicting" for wait in waits.values())
+        out_of_patience = self._out_of_patience(
+            forcible, is_last_resort=not (is_moving or is_queued or is_asking)
         )
-    return PodWait(name=pod.full_name, state="blocked", reason=reason, budget=refusal.budget)
+        removals = [
+            removal
+            for pod in now.pods
+            if (waits[pod.uid].state in ("evicting", "blocked", "failing") or self._awaits_namespace(pod))
+            and (removal := self._next_request(pod, pod.uid in out_of_patience))
+        ]
+        return Plan(
+            removals=tuple(removals),
+            waits=tuple(waits.values()),
+            patience_runs=bool(forcible or (blocked and is_queued)) and not (now.held or is_moving),
+            # The end of the time limit would abandon a pod that may not be forced, so that clock waits for it.
+            work_runs=not now.held and all(map(self._may_force, self._refused)),
+            gives_up=not now.max_grace and bool(out_of_patience) and not (is_moving or is_asking),
+        )
 
+    def _order_in_turn(self) -> float:
+        """Order is only a preference. A drain that has stalled goes on to the first pods that it has not asked."""
+        now, stalled = self._now, self._now.patience_left <= self._now.stalls_at
+        stuck = {pod.uid for pod in self._refused if not (now.is_forced and self._may_force(pod))}
+        return min(
+            (
+                self._treatments[pod.uid].order
+                for pod in now.pods
+                if not stalled or not (pod.uid in stuck or pod.stays or self._is_finishing(pod))
+            ),
+            default=math.inf,
+        )
 
-def _wait(pod: Pod, state: PodState, reason: str = "") -> PodWait:
-    return PodWait(name=pod.full_name, state=state, reason=reason)
+    def _out_of_patience(self, forcible: list[Pod], *, is_last_resort: bool) -> set[str]:
+        """Only the pods of the lowest order are forced, because their leaving may free the others."""
+        now = self._now
+        if now.held or now.patience_left > 0 or not (is_last_resort or now.is_forced):
+            return set()
+        first = min((self._treatments[pod.uid].order for pod in forcible), default=0)
+        return {pod.uid for pod in forcible if self._treatments[pod.uid].order == first}
+
+    def _describe(self, pod: Pod, turn: float) -> PodWait:
+        state, reason = self._state_of(pod, turn)
+        budget = self._refusal(pod).budget if state == "blocked" else None
+        return PodWait(
+            name=pod.full_name, state=state, reason=reason, budget=budget, rule=self._treatments[pod.uid].rule
+        )
+
+    def _state_of(self, pod: Pod, turn: float) -> tuple[PodState, str]:
+        attempt = self._now.attempts.get(pod.uid)
+        if pod.terminating or (attempt and attempt.answered and not attempt.refusal):
+            return "stopping", ""
+        if reason_to_wait := self._reason_to_wait(pod, turn):
+            return reason_to_wait
+        if not (refusal := attempt and attempt.refusal):
+            return "evicting", ""
+        if not refusal.is_deliberate:
+            return "stopping" if refusal.why == Why.NAMESPACE else "failing", refusal.message
+        if refusal.why == Why.BUDGET and not pod.ready:
+            return "blocked", (
+                f"{refusal.message}. Unhealthy replicas, this one among them, have spent the budget;"
+                " unhealthyPodEvictionPolicy: AlwaysAllow on it would let them go"
+            )
+        return "blocked", refusal.message
+
+    def _reason_to_wait(self, pod: Pod, turn: float) -> tuple[PodState, str] | None:
+        now, treatment = self._now, self._treatments[pod.uid]
+        if now.ceiling_requires(pod):
+            return None
+        if now.held:
+            return "queued", "the run is on hold"
+        if now.time_limit_requires(pod):
+            return None
+        if self._is_finishing(pod):
+            return "finishing", f"it asks to finish first ({treatment.rule})"
+        # A DaemonSet recreates its pod at once, so stopping that one early could free nothing.
+        turn = min(each.order for each in self._treatments.values()) if pod.stays else turn
+        if treatment.order > turn and pod.uid not in now.attempts:
+            return "queued", f"it goes after the others, at order {treatment.order}"
+        if pod.uid in now.surging:
+            return "surging", now.surging[pod.uid]
+        return None
+
+    def _next_request(self, pod: Pod, out_of_patience: bool) -> Removal | None:
+        now, last = self._now, self._now.attempts.get(pod.uid)
+        eviction = Removal(pod=pod, grace=self._grace(pod, is_capped=now.patience_left <= 0 and not now.held))
+        if last is None or (last.answered and self._budget_now_allows(pod, last)):
+            return eviction
+        has_failed = last.refusal is not None or last.age >= HANGING_AFTER
+        out_of_time = not now.held and now.time_limit_forces(pod) and self._may_force(pod)
+        must_go = out_of_patience or (has_failed and (out_of_time or now.ceiling_requires(pod)))
+        if must_go and now.max_grace and now.may_delete and not last.force:
+            return Removal(pod=pod, force=True, grace=self._grace(pod, is_capped=True))
+        if last.answered and last.refusal:
+            return (
+                eviction if last.age >= (ERROR_RETRY if last.refusal.is_failure else REFUSAL_RETRY) else None
+            )
+        return None
+
+    def _budget_now_allows(self, pod: Pod, last: Attempt) -> bool:
+        """A budget that has changed lets as many of its pods be asked again as it allows disruptions."""
+        budget = self._now.budget_of(pod)
+        if not (
+            budget
+            and last.refusal
+            and last.refusal.why == Why.BUDGET
+            and budget.version != last.budget_version
+        ):
+            return False
+        # An unready pod uses up no disruption, so it may be let go by a budget that allows none.
+        if pod.ready and self._asking[self._budget_key(pod)] >= budget.allowed:
+            return False
+        self._asking[self._budget_key(pod)] += 1
+        return True
+
+    def _grace(self, pod: Pod, *, is_capped: bool) -> int | None:
+        now = self._now
+        if not (is_capped or now.ceiling_requires(pod)):
+            return None
+        # The grace is at least 1 s, because at 0 the Pod object would vanish while its containers may still run.
+        return max(1, math.ceil(min(now.capped_grace(pod), now.ceiling_left - UNMOUNT_TIME)))
+
+    def _may_force(self, pod: Pod) -> bool:
+        """A rule's `force: false` protects a pod from being deleted against a refusal, and a failure is none."""
+        if self._treatments[pod.uid].force:
+            return True
+        attempt, budget = self._now.attempts.get(pod.uid), self._now.budget_of(pod)
+        has_failed = bool(attempt and attempt.refusal and attempt.refusal.is_failure)
+        return has_failed and self._now.budgets is not None and (budget is None or budget.allowed > 0)
+
+    def _may_unblock_others(self, pod: Pod, state: PodState) -> bool:
+        """A storage engine's budget, for one, holds until the pods that use its volumes have gone."""
+        return state in ("stopping", "surging") or (state == "finishing" and bool(pod.claims))
+
+    def _is_finishing(self, pod: Pod) -> bool:
+        return self._treatments[pod.uid].action == "wait" and not pod.terminating
+
+    def _is_refused(self, pod: Pod) -> bool:
+        attempt = self._now.attempts.get(pod.uid)
+        return bool(attempt and attempt.refusal) and not (pod.terminating or self._awaits_namespace(pod))
+
+    def _awaits_namespace(self, pod: Pod) -> bool:
+        now, attempt = self._now, self._now.attempts.get(pod.uid)
+        is_waiting = bool(attempt and attempt.refusal and attempt.refusal.why == Why.NAMESPACE)
+        return is_waiting and not pod.terminating and (not now.held or now.ceiling_requires(pod))
+
+    def _refusal(self, pod: Pod) -> Refusal:
+        refusal = self._now.attempts[pod.uid].refusal
+        assert refusal
+        return refusal
+
+    def _is_in_flight(self, pod: Pod) -> bool:
+        return pod.uid in self._now.attempts and not self._now.attempts[pod.uid].answered
+
+    def _budget_key(self, pod: Pod) -> object:
+        budget = self._now.budget_of(pod)
+        return budget and (budget.namespace, budget.name)

@@ -10,7 +10,8 @@ from activities.aws.balancers import Balancers
 from activities.aws.hooks import Hooks
 from activities.drain.capacity import Capacity
 from activities.drain.deregistration import Deregistration, is_last_healthy
-from activities.drain.plan import Situation
+from activities.drain.selection import is_overdue, skipped
+from activities.drain.situation import Situation, policy_fields
 from activities.forecast.evictions import Evictions
 from activities.forecast.holds import forecast_hold
 from activities.forecast.report import BalancerForecast, Ending, Forecast, NodeForecast, PodForecast
@@ -50,7 +51,9 @@ class _Forecaster:
         self._began = time.time()
         self._leaving = {event.instance_id for event, _ in instances}
         self._survey = Survey(
-            sources.cluster, [node.name for _, i in instances if (node := _drained_node(i))]
+            sources.cluster,
+            [node.name for _, i in instances if (node := _drained_node(i))],
+            instances[0][1].policy.pod_rules,
         )
         self._notes = self._survey.notes
 
@@ -107,7 +110,13 @@ class _Forecaster:
     async def _drain(
         self, event: InstanceEvent, identity: Identity, node: NodeRef, ceiling: float, evictions: Evictions
     ) -> dict[str, object]:
-        policy, pods = identity.policy, self._survey.pods_on(node.name)
+        policy, cluster = identity.policy, self._sources.cluster
+        ready = seen.ready if (seen := cluster.nodes.get(node.uid)) else "False"
+        pods = tuple(
+            p
+            for p in self._survey.pods_on(node.name, policy.pod_rules)
+            if not is_overdue(p, ready, self._began)
+        )
         if not policy.patience:
             left = [
                 PodForecast(name=p.full_name, workload=workload_of(p), outcome="not drained") for p in pods
@@ -116,8 +125,8 @@ class _Forecaster:
         start = Situation(
             pods=pods,
             surging=await self._survey.surging(pods, policy),
-            evict_last=policy.evict_last,
-            max_grace=policy.max_termination_grace_period,
+            **policy_fields(policy, policy.patience),
+            time=self._began,
             patience_left=policy.patience,
             work_left=policy.max_time_to_process,
             ceiling_left=ceiling - self._began,
@@ -130,9 +139,13 @@ class _Forecaster:
         simulation = Simulation(start, evictions, dead_kubelet_wait)
         result: Ending = simulation.play()
         ended = simulation.patience_ended_after
+        left = [
+            PodForecast(name=pod.full_name, workload=workload_of(pod), outcome="not drained", rule=rule)
+            for pod, rule in skipped((p for p in self._survey.pods if p.node == node.name), policy.pod_rules)
+        ]
         return {
             "result": result,
-            "pods": tuple(simulation.pods),
+            "pods": (*simulation.pods, *left),
             "patience": policy.patience,
             "patience_ends": ended and self._began + ended,
         }

@@ -29,6 +29,7 @@ class PodForecast(Value):
     after: float | None = None
     budgets: tuple[str, ...] = ()  # These budgets delay the pod.
     reason: str = ""
+    rule: str = ""  # This names the pod rule that applies.
 
 
 class BalancerForecast(Value):

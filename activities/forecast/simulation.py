@@ -25,6 +25,7 @@ class Simulation:
         self._now = start
         self._evictions = evictions
         self._dead_kubelet_wait = dead_kubelet_wait
+        self._patience = start.patience_left
         self._elapsed = 0.0
         self._order = 0
         self._waits: dict[str, PodWait] = {}  # This holds the latest reason for which each pod had to wait.
@@ -62,6 +63,8 @@ class Simulation:
         self._order += bool(leaving)
         for pod, outcome in leaving:
             self._leave(pod, outcome)
+        if leaving:  # A pod's leaving is progress, which renews the patience.
+            self._change(patience_left=self._patience)
         return bool(leaving or plan.removals)
 
     def _wait(self, plan: Plan) -> bool:
@@ -76,7 +79,7 @@ class Simulation:
             self._elapsed += self._time_left(plan)
             return False
         if plan.patience_runs and 0 < self._now.patience_left <= seconds[index]:
-            self.patience_ended_after = self._elapsed + self._now.patience_left
+            self.patience_ended_after = self.patience_ended_after or self._elapsed + self._now.patience_left
         self._now = self._after(plan, seconds[index])
         self._elapsed += seconds[index]
         return True
@@ -91,6 +94,7 @@ class Simulation:
             "patience_left": now.patience_left - seconds * plan.patience_runs,
             "work_left": now.work_left - seconds * plan.work_runs,
             "ceiling_left": now.ceiling_left - seconds,
+            "time": now.time + seconds,
         }
         return now.model_copy(update=clocks)
 
@@ -105,7 +109,7 @@ class Simulation:
         wait, leaves = self._waits.get(pod.uid), outcome != "stuck"
         budgets = self._evictions.covering(pod) if wait and wait.state == "blocked" else []
         reason = wait.reason if wait else ""
-        if outcome == "in turn":
+        if outcome == "in turn" and budgets:
             reason = f"budget {budgets[0].name} lets it go once an earlier pod's replacement is Ready"
         elif outcome == "surged":
             reason = "its replacement starts first"
@@ -119,6 +123,7 @@ class Simulation:
                 budgets=tuple(budget.full_name for budget in budgets)
                 or tuple(filter(None, [wait and wait.budget])),
                 reason=reason,
+                rule=self._now.treatment_of(pod).rule if not wait else wait.rule,
             )
         )
         self._change(pods=tuple(other for other in self._now.pods if other.uid != pod.uid))

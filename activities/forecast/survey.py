@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from activities.drain.eviction import Outcome, Refusal, Removal, Why, remove
+from activities.drain.eviction import WEBHOOK_FAILED, Outcome, Refusal, Removal, Why, remove
+from activities.drain.selection import to_move
 from activities.drain.surge import Surge
 from activities.forecast.evictions import Account, Evictions, parse_account
 from activities.forecast.readonly import SimulatingKubeApi
@@ -13,13 +14,15 @@ from activities.kube.api import Json
 from activities.kube.cluster import Cluster
 from activities.kube.pods import Pod, parse_pod
 from activities.model.errors import Denied, Unavailable
+from activities.model.pod_rules import PodRule
 from activities.model.policy import Policy
 
 AT_ONCE = 8
 
 
 class Survey:
-    def __init__(self, cluster: Cluster, leaving: Collection[str]) -> None:
+    def __init__(self, cluster: Cluster, leaving: Collection[str], rules: Sequence[PodRule] = ()) -> None:
+        self._rules = rules
         self.pods: list[Pod] = []  # These are all the pods of the affected namespaces.
         self.surges: dict[str, SurgeForecast] = {}
         self.notes: list[str] = []
@@ -30,14 +33,15 @@ class Survey:
 
     async def read(self) -> Evictions:
         on_nodes = await self._list([("/api/v1/pods", f"spec.nodeName={node}") for node in self._leaving])
-        spaces = sorted({pod.namespace for pod in map(parse_pod, on_nodes) if pod.must_leave})
+        spaces = sorted({pod.namespace for pod in map(parse_pod, on_nodes) if not pod.finished})
         bodies = await self._list([(f"/api/v1/namespaces/{space}/pods", "") for space in spaces])
         self.pods = sorted(map(parse_pod, bodies), key=lambda pod: pod.full_name)
         pending = {body["metadata"]["uid"] for body in bodies if body["status"].get("phase") == "Pending"}
         return Evictions(await self._accounts(spaces), pending, await self._denials())
 
-    def pods_on(self, node: str) -> tuple[Pod, ...]:
-        return tuple(pod for pod in self.pods if pod.node == node and pod.must_leave)
+    def pods_on(self, node: str, rules: Sequence[PodRule] = ()) -> tuple[Pod, ...]:
+        """Return the node's pods that have to leave under these rules."""
+        return tuple(to_move((pod for pod in self.pods if pod.node == node), rules))
 
     async def surging(self, pods: Sequence[Pod], policy: Policy) -> dict[str, str]:
         if policy.with_surge:
@@ -70,13 +74,17 @@ class Survey:
             async with self._semaphore:
                 return await remove(self._cluster, Removal(pod=pod))
 
-        pods = [pod for node in self._leaving for pod in self.pods_on(node) if not pod.terminating]
+        pods = [
+            pod for node in self._leaving for pod in self.pods_on(node, self._rules) if not pod.terminating
+        ]
         answers = zip(pods, await asyncio.gather(*map(ask, pods)), strict=True)
         refusals = {pod.uid: answer for pod, answer in answers if isinstance(answer, Refusal)}
-        if failed := [refusal.message for refusal in refusals.values() if refusal.why == Why.ERROR]:
+        # A webhook that cannot be called would fail the real eviction too. Other failures may be the caller's own.
+        broken = {uid for uid, refusal in refusals.items() if WEBHOOK_FAILED in refusal.message}
+        if failed := [it.message for uid, it in refusals.items() if it.is_failure and uid not in broken]:
             self.notes.append(f"The dry run of {len(failed)} of {len(pods)} evictions failed ({failed[0]}).")
         heeded = (Why.RULE,) if self._reads_budgets else (Why.RULE, Why.BUDGET)
-        return {uid: refusal for uid, refusal in refusals.items() if refusal.why in heeded}
+        return {uid: refusal for uid, refusal in refusals.items() if refusal.why in heeded or uid in broken}
 
     async def _list(self, listings: Sequence[tuple[str, str]]) -> list[Json]:
         async def read(path: str, selector: str) -> list[Json]:

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 # Each watch is renewed after this long, which also bounds how long a dead connection can go unnoticed.
 WATCH_SECONDS = 60
+LIVE_FOR = 3.0
 
 
 class Informer(Generic[T]):
@@ -51,6 +52,7 @@ class Informer(Generic[T]):
         self._version: str | None = None
         self._refresh_wanted = asyncio.Event()
         self._fresh_as_of = 0.0
+        self._heard_at = -LIVE_FOR
         self._refreshes: list[bool] = []  # This holds the `is_recent` of each refresh that is waiting.
         self.problem: Unavailable | None = None
 
@@ -65,6 +67,16 @@ class Informer(Generic[T]):
     @property
     def is_watched(self) -> bool:
         return self._watching.worth_trying
+
+    @property
+    def is_current(self) -> bool:
+        """Whether a watch keeps the copy up to date, as far as can be told."""
+        return self.loaded and self.problem is None and self.is_watched
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the watch has just delivered an event, which shows that its connection has not silently died."""
+        return self.is_current and time.monotonic() < self._heard_at + LIVE_FOR
 
     def all(self) -> list[T]:
         return list(self._items.values())
@@ -96,6 +108,12 @@ class Informer(Generic[T]):
         self._refreshes.append(is_recent)
         self._refresh_wanted.set()
         await self._newer_than(time.monotonic())
+
+    async def peek(self, *, is_recent: bool = False, from_cache: bool = False) -> list[T]:
+        """List the collection, and leave the copy and its watch as they are. `is_recent` is as for `refresh`."""
+        options = self._list_options(not from_cache, is_recent=is_recent)
+        pages = self._api.pages(self._path, **self._query, **options)
+        return [self._parse(item) async for page in pages for item in page["items"]]
 
     async def run(self) -> None:
         while True:
@@ -139,9 +157,6 @@ class Informer(Generic[T]):
             await self._list()
         self._fresh_as_of, self.problem = began, None
         self._changed()
-        if wanted and self._query:
-            # A drain that has finished cancels the informer during this pause, which saves opening a watch.
-            await asyncio.sleep(0.05)
 
     async def _follow(self) -> None:
         if self._watching.worth_trying:
@@ -184,7 +199,7 @@ class Informer(Generic[T]):
         return True
 
     def _apply(self, kind: str, body: Json) -> None:
-        self._version = body["metadata"]["resourceVersion"]
+        self._version, self._heard_at = body["metadata"]["resourceVersion"], time.monotonic()
         if kind == "BOOKMARK":
             return
         uid = body["metadata"]["uid"]

@@ -1,6 +1,9 @@
 """Parses the facts about pods and their disruption budgets that a drain decides on."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
@@ -10,11 +13,19 @@ from activities.model.values import Instant, Value
 # These labels mark our own pods, in our chart and in the manifests of keikoproj/lifecycle-manager.
 OWN_PODS = ("app.kubernetes.io/name=lifecycle-manager", "app=lifecycle-manager")
 WAIT_ANNOTATIONS = ("lifecycle-manager/wait-for-completion", "karpenter.sh/do-not-disrupt")
+_OUR_ANNOTATION, _KARPENTER = WAIT_ANNOTATIONS
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+# A longer annotation, such as kubectl's copy of the whole manifest, is kept only up to here.
+LONGEST_ANNOTATION = 1024
+_GO_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_GO_PART = re.compile(rf"(\d+\.?\d*|\.\d+)({'|'.join(_GO_UNITS)})")
 # This is the priority of system-cluster-critical. User-defined classes can reach only half of it.
 SYSTEM_PRIORITY = 2_000_000_000
 
 
 class Tier(IntEnum):
+    """Names the orders of the built-in rules, as version 1 knew them."""
+
     ORDINARY = 0
     CRITICAL = 1
     LAST = 2
@@ -40,6 +51,10 @@ class Pod(Value):
     node: str | None = None
     surges: bool | None = None
     restarted_at: str | None = None
+    annotations: dict[str, str] = {}
+    priority_class: str | None = None
+    protected_until: float = 0  # Karpenter's annotation can protect a pod for a time after its start.
+    grace_ends: float | None = None  # This is set once the pod is being deleted.
 
     @property
     def full_name(self) -> str:
@@ -64,9 +79,16 @@ class Pod(Value):
         return not self.stays and not self.finished
 
     def tier(self, evict_last: Sequence[str]) -> Tier:
-        if any(self._selected_by(selector) for selector in (*OWN_PODS, *evict_last)):
+        if self.is_selected_by((*OWN_PODS, *evict_last)):
             return Tier.LAST
         return Tier.CRITICAL if self.critical else Tier.ORDINARY
+
+    def protection_at(self, now: float) -> str | None:
+        """Return the annotation whose duration still protects the pod at that time."""
+        return _KARPENTER if now < self.protected_until else None
+
+    def is_selected_by(self, selectors: Sequence[str]) -> bool:
+        return any(map(self._selected_by, selectors))
 
     def _selected_by(self, selector: str) -> bool:
         if "=" not in selector:
@@ -97,7 +119,11 @@ def parse_pod(body: Mapping[str, Any]) -> Pod:
         or meta.get("deletionGracePeriodSeconds") == 0,
         terminating="deletionTimestamp" in meta,
         ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
-        asks_to_finish=next((key for key in WAIT_ANNOTATIONS if _is_on(annotations.get(key))), None),
+        asks_to_finish=_asks_to_finish(annotations),
+        annotations={key: value[:LONGEST_ANNOTATION] for key, value in annotations.items()},
+        priority_class=spec.get("priorityClassName"),
+        protected_until=_protected_until(annotations.get(_KARPENTER, ""), status.get("startTime")),
+        grace_ends=_seconds(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
         node=spec.get("nodeName"),
         surges=read_opt_in(annotations),
         restarted_at=annotations.get(RESTART_ANNOTATION),
@@ -105,8 +131,25 @@ def parse_pod(body: Mapping[str, Any]) -> Pod:
     )
 
 
-def _is_on(value: str | None) -> bool:
-    return value is not None and value.strip().lower() != "false"
+def _asks_to_finish(annotations: Mapping[str, str]) -> str | None:
+    asks = {
+        _OUR_ANNOTATION: annotations.get(_OUR_ANNOTATION, "false").strip().lower() != "false",
+        _KARPENTER: annotations.get(_KARPENTER) == "true",
+        _SAFE_TO_EVICT: annotations.get(_SAFE_TO_EVICT) == "on-completion",
+    }
+    return next((key for key, is_on in asks.items() if is_on), None)
+
+
+def _protected_until(text: str, started: str | None) -> float:
+    """Karpenter takes a positive Go duration, which counts from the pod's start. It ignores any other value."""
+    if len(text := text.removeprefix("+")) > 40 or _GO_PART.sub("", text):
+        return 0
+    seconds = sum(float(amount) * _GO_UNITS[unit] for amount, unit in _GO_PART.findall(text))
+    return 0 if seconds <= 0 else _seconds(started) + seconds if started else math.inf
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
 
 
 def _claim(pod_name: str, volume: Mapping[str, Any]) -> str | None:

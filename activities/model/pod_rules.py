@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from activities.model.values import Value, any_case, as_list
 
 MOST_POD_RULES = 100
+DEFAULT_RULE = "default"
 
 Action = Literal["evict", "skip", "wait"]
 _Pattern = Annotated[str, Field(min_length=1, max_length=253)]
@@ -53,6 +54,13 @@ class PodRule(Value):
                 ' or namespace: "*" if you mean that'
             )
         return self
+
+
+def with_rule(reason: str, rule: str) -> str:
+    """Adds a pod's rule to what is said about it, unless that is the default rule or the text names it already."""
+    return (
+        reason if rule in ("", DEFAULT_RULE) or f"({rule})" in reason else f"{reason} (rule {rule})".lstrip()
+    )
 
 
 PodRules = Annotated[tuple[PodRule, ...], Field(max_length=MOST_POD_RULES)]

@@ -10,6 +10,8 @@ from typing import Literal
 
 from activities.model.values import Instant, Value
 
+UNKNOWN_CLAIMS = "*"
+
 
 class Limits(Value):
     """The seconds allowed on each clock that stops in an outage, and the ceiling, which never stops."""
@@ -28,6 +30,11 @@ class Spent(Value):
     work: float = 0
     step: float = 0  # This counts against the present step's own bound, such as a gate's timeout.
     forced: tuple[str, ...] = ()
+    # The claims of the pods that the drain has moved. It is None until their first listing, and holds
+    # `UNKNOWN_CLAIMS` if some may be missing.
+    claims: tuple[str, ...] | None = None
+    stopped_daemons: tuple[str, ...] = ()  # These DaemonSets have had their pod evicted once.
+    refused_since: Instant | None = None  # Since then, the step has failed while every service was up.
 
 
 End = Literal["done", "failed", "timed out", "interrupted"]
@@ -39,6 +46,7 @@ class PodWait(Value):
     state: PodState
     reason: str = ""
     budget: str | None = None
+    rule: str = ""  # The name of the pod rule that applies.
 
 
 class Progress(Value):
@@ -65,6 +73,9 @@ class Waited(Value):
     end: End
     spent: Spent
     notes: tuple[str, ...] = ()
+    change: str | None = (
+        None  # This says what has happened to the Node, if the run must go back to the cordon.
+    )
 
 
 class Stopwatch:

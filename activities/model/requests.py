@@ -4,15 +4,32 @@ from activities.model.balancers import Membership
 from activities.model.events import InstanceEvent
 from activities.model.gates import GateStep
 from activities.model.identity import NodeRef
+from activities.model.pod_rules import PodRule
 from activities.model.policy import Policy
 from activities.model.progress import Limits, Spent, Waited
 from activities.model.values import Instant, Value
+
+# The type of the error with which `complete` declines to release an instance whose Node has changed.
+NODE_CHANGED = "NodeChanged"
 
 
 class InstanceRef(Value):
     instance_id: str
     node: NodeRef | None = None
     notices: tuple[InstanceEvent, ...] = ()
+
+
+class Look(Value):
+    """What a drain left behind, so that a later look at the node can tell whether it has changed."""
+
+    pod_rules: tuple[PodRule, ...] = ()
+    left: tuple[str, ...] = ()  # The drain deliberately left the recreated pods of these owners.
+    drained_at: Instant = 0
+    needs_cordon: bool = True
+    interrupts: bool = True  # A change ends the waits that follow the drain.
+    give_up_at: Instant | None = None  # From then on, the hook is completed without a look.
+    # For a launch, the Node must instead still be ready, which these taints deny.
+    startup_taints: tuple[str, ...] | None = None
 
 
 class NodeSearch(InstanceRef):
@@ -34,6 +51,8 @@ class NodeRemoval(InstanceRef):
     keep: bool = False
     returns_after: Instant | None = None
     policy: Policy | None = None  # Version 1 leaves it out.
+    look: Look | None = None  # With this, the node is kept empty until its instance shuts down.
+    reclaimed_at: Instant | None = None
 
 
 class Timed(InstanceRef):
@@ -45,11 +64,13 @@ class Timed(InstanceRef):
     limits: Limits = Limits(patience=0, dead_kubelet=0, work=0)
     spent: Spent = Spent()
     turn: int = 0  # The activity repeats this in its checkpoints, so that the run can ignore late ones.
+    look: Look | None = None  # This is set for the waits that follow the drain.
 
 
 class Work(Timed):
     node: NodeRef
     urgent: bool = False
+    before_abandon: bool = False  # The drain is left out if the group would keep the abandoned instance.
     memberships: tuple[Membership, ...] = ()
 
 
@@ -67,6 +88,8 @@ class Deregistered(Waited):
 
 class Drained(Waited):
     has_volumes: bool = False
+    left: tuple[str, ...] = ()
+    cordon_failed: bool = False
 
 
 class Joined(Waited):

@@ -242,10 +242,9 @@ class Lifeline:
             if node and not self._is_urgent(item, identity):
                 # A replica that starts after the message has been deleted finds the event on the Node.
                 await editor.record(node, item.notice)
-            elif node and await editor.cordon(node, [item.notice]):
+            elif node:
                 ACTIONS.labels("drain").inc()
-                await drain_without_temporal(self._services, node, identity.policy, item.ceiling)
-                await asyncio.Future()  # Keep this task open, so that the drain is not started again.
+                await drain_without_temporal(self._services, node, item.notice, identity.policy, item.ceiling)
 
     @staticmethod
     def _stop_rescue(item: Watched) -> None:

@@ -77,6 +77,9 @@ class Clocks:
     def end_patience(self) -> None:
         self._patience_ended = True
 
+    def restart_time_limit(self) -> None:
+        self.spent = self.spent.model_copy(update={"work": 0})
+
     def record(self, spent: Spent, as_of: float) -> None:
         self.spent, self.spent_as_of = spent, as_of
 

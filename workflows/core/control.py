@@ -14,6 +14,8 @@ from workflows.runtime.patches import Patch
 HARMLESS_SKIPS = (Step.CAPACITY, Step.SLOT, Step.STAND_BY, Step.COMPLETE, Step.DELETE_NODE)
 # These steps are still taken for a machine that is off, because the user's gates may have work to do.
 _EVEN_WHEN_DOWN = (Step.BEFORE_DRAIN, Step.AFTER_DRAIN, Step.COMPLETE)
+# After this many changes to its Node, a run stops going back, so that no other controller can keep it for ever.
+MOST_CHANGES = 8
 _ALREADY_RELEASED = "no effect, the instance is already released"
 
 
@@ -33,6 +35,7 @@ class Control:
         self.keep_node = False
         self.began_terminating = False
         self.must_start_over = False
+        self.changes = 0  # This counts the passes that a change to the Node has cut short.
         self._events = notices
         self._context = notices.context
         self._clocks = clocks
@@ -78,6 +81,13 @@ class Control:
             )
         else:
             self.obey(OperatorSignal(SignalName.ABORT, reason))
+
+    def go_back(self, change: str) -> None:
+        """Raises Ended to start a new pass, because the Node is no longer as an earlier step left it."""
+        if self.changes < MOST_CHANGES and self._context.patched(Patch.LAST_LOOK):
+            self.changes += 1
+            self._timeline.note(f"{change}, so the run goes back")
+            raise Ended(None)
 
     def interrupts(self, step: Step) -> bool:
         return self._ending() is not None or self._skips(step) or self._is_moot(step)

@@ -1,6 +1,8 @@
 """A launch's decisions: its next step and its result."""
 
+from activities.model.requests import Look
 from workflows.core.answers import Answer, decide_answer
+from workflows.core.control import MOST_CHANGES
 from workflows.core.events import Received
 from workflows.core.run import Run
 from workflows.runtime.contract import ABANDONS, Result, Step
@@ -29,6 +31,17 @@ def result_of(run: Run) -> Result:
     if run.events.down:
         return Result.NO_NODE if goes_into_service(run) else Result.LAUNCHED
     return Result.SKIPPED if run.control.skipped else Result.LAUNCHED
+
+
+def look_for(run: Run, result: Result) -> Look | None:
+    """A Node that was ready before the gates or a hold must still be ready when it is let into service."""
+    if (
+        result != Result.LAUNCHED
+        or Step.READY not in run.current.taken
+        or run.control.changes >= MOST_CHANGES
+    ):
+        return None
+    return Look(startup_taints=run.clocks.policy.startup_taint)
 
 
 def spare_if_unseen(run: Run, result: Result | None, step: Step) -> Result | None:

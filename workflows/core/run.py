@@ -7,6 +7,7 @@ from activities.model.balancers import Membership
 from activities.model.events import InstanceEvent
 from activities.model.identity import Identity, NodeRef
 from activities.model.policy import Policy
+from activities.model.requests import Look
 from workflows.core.clocks import Clocks
 from workflows.core.context import Context, Notes
 from workflows.core.control import Control
@@ -25,6 +26,7 @@ class Pass:
     node: NodeRef | None = None
     may_evict: bool = False  # The Node is cordoned.
     drained: bool = False
+    look: Look | None = None  # This says what the drain left behind.
     has_volumes: bool = False
     memberships: tuple[Membership, ...] = ()
     is_deregistering: bool = False  # Near the ceiling, the deregistration runs beside the drain.
@@ -53,7 +55,7 @@ class Run:
         self.control.begin_pass()
         self.gates.begin_pass()
         # Reset the time limit, so that a termination after a rebalance drain gets all of it.
-        self.clocks.spent = self.clocks.spent.model_copy(update={"work": 0})
+        self.clocks.restart_time_limit()
 
     def receive(self, event: InstanceEvent) -> None:
         if self.events.add(event) and event.reclaims:

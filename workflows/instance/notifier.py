@@ -78,6 +78,10 @@ class Notifier:
             outcomes=self.outcomes,
         )
 
+    def put_back_tally(self) -> None:
+        """Lets the run be counted later, because the completion that was to count it did not happen."""
+        self._told.discard("counted")
+
     async def _notify(self, news: News, after: "asyncio.Task[None] | None") -> None:
         if after:  # The webhook gets the events in the order in which they happened.
             await after

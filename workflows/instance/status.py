@@ -2,6 +2,7 @@
 
 from temporalio import workflow
 
+from activities.model.pod_rules import with_rule
 from activities.model.values import plain, spell_time
 from workflows.core.run import Run
 from workflows.instance.timeline import Timeline
@@ -114,8 +115,8 @@ def as_markdown(status: Status) -> str:
     if status.pods:
         lines += ["", "**Pods**", ""]
         lines += [
-            f"- {escape(pod.name)} is {pod.state}{': ' if pod.reason else ''}{escape(pod.reason)}"
-            for pod in status.pods
+            f"- {escape(pod.name)} is {pod.state}{': ' if reason else ''}{escape(reason)}"
+            for pod, reason in ((pod, with_rule(pod.reason, pod.rule)) for pod in status.pods)
         ]
         if unnamed := status.pods_left - len(status.pods):
             lines.append(f"- and {unnamed} more")

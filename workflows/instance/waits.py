@@ -65,15 +65,25 @@ class Waits:
         self._listening = False
 
     async def run(
-        self, step: Step, method: Activity[T, W], work: T, *, yields_to_ceiling: bool = False
+        self,
+        step: Step,
+        method: Activity[T, W],
+        work: T,
+        *,
+        yields_to_ceiling: bool = False,
+        takes_slot: bool = True,
     ) -> W | None:
         """Returns None if the step was left out, or gave way because the ceiling is near. Raises Ended."""
 
         def give_way() -> bool:
             return yields_to_ceiling and self._clocks.near_ceiling
 
-        self._clocks.spent = self._clocks.spent.model_copy(update={"step": 0})
-        while not give_way() and await self._may_start(step) and not give_way():
+        self._clocks.spent = self._clocks.spent.model_copy(update={"step": 0, "refused_since": None})
+        while (
+            not give_way()
+            and await self._may_start(step, takes_slot and step in STEPS_IN_A_SLOT)
+            and not give_way()
+        ):
             if waited := await self._attempt(step, method, work, give_way):
                 return waited
         return None
@@ -107,11 +117,11 @@ class Waits:
             )
         return False
 
-    async def _may_start(self, step: Step) -> bool:
+    async def _may_start(self, step: Step, takes_slot: bool) -> bool:
         if not self._control.allows(step):
             return False
         self._timeline.enter(step)
-        return await (self.get_slot(step) if step in STEPS_IN_A_SLOT else self._unpaused(step))
+        return await (self.get_slot(step) if takes_slot else self._unpaused(step))
 
     async def _unpaused(self, step: Step) -> bool:
         if self._control.paused:
@@ -145,6 +155,8 @@ class Waits:
         if waited is None:
             return None
         self._timeline.note_once(waited.notes)
+        if waited.change:
+            control.go_back(waited.change)
         if waited.end == "timed out" and not outdated():  # An `extend` signal may have come just in time.
             raise Ended(Result.TIMED_OUT)
         return waited if waited.end in ("done", "failed") else None

@@ -25,4 +25,8 @@ class Patch(StrEnum):
     )
     NEAR_MISSES = "near-misses"  # A signal with a misspelt step, duration or key is refused.
     AWAIT_NODE_LIST = "await-node-list"  # A maintenance timer waits for the Nodes before it says `not ours`.
+    LAST_LOOK = "last-look"  # A run whose Node has changed since its drain starts a new pass.
+    DRAIN_BEFORE_ABANDON = (
+        "drain-before-abandon"  # A failure before the drain does not cost the pods their SIGTERM.
+    )
     CLOSURES = "closures"  # A maintenance timer remembers the Health events that were closed.

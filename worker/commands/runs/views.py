@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from activities.model.pod_rules import with_rule
 from activities.model.slots import GroupHold
 from activities.model.values import spell_duration, spell_time
 from worker.commands.runs.consequences import remedies
@@ -90,7 +91,7 @@ def present_lines(reading: Reading, now: float) -> list[Text]:
     lines = [line(status.summary, f"bold {_style(reading)}")]
     if status.step == Step.DONE:
         return lines
-    pods = [(pod.name, pod.state, pod.reason) for pod in status.pods]
+    pods = [(pod.name, pod.state, with_rule(pod.reason, pod.rule)) for pod in status.pods]
     lines += map(line, columns(pods, "  "))
     if unnamed := status.pods_left - len(pods):
         lines.append(line(f"  and {unnamed} more"))

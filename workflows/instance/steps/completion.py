@@ -1,12 +1,15 @@
 """Waits out a hold, and then completes the hooks that a pass answers."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.instance import Completion, InstanceActivities
-from activities.model.requests import InstanceRef
+from activities.model.requests import NODE_CHANGED, InstanceRef, Look
 from workflows.core.answers import Answer, record_answer
+from workflows.core.control import Ended
 from workflows.core.events import Received
 from workflows.core.run import Run
 from workflows.instance.notifier import Notifier
@@ -33,7 +36,18 @@ class CompletionSteps:
             self._timeline.note("AWS's deadline is near and the node is empty, so the hold ends")
             control.lift_holds()
 
-    async def complete(self, answer: Answer) -> None:
+    async def complete(self, answer: Answer, look: Look | None = None) -> None:
+        """If the last look finds that the Node has changed, the hooks stay open for a new pass."""
+        try:
+            await self._answer(answer, None if answer.abandons else look)
+        except ActivityError as error:
+            if not (isinstance(error.cause, ApplicationError) and error.cause.type == NODE_CHANGED):
+                raise
+            self._run.control.answering = []
+            with suppress(Ended):
+                self._run.control.go_back(error.cause.message)
+
+    async def _answer(self, answer: Answer, look: Look | None) -> None:
         run, instance = self._run, instance_ref(self._run)
         if answer.result not in UNTOUCHED:
             self._timeline.enter(Step.COMPLETE)
@@ -41,14 +55,16 @@ class CompletionSteps:
             await workflow.wait_condition(lambda: all(item.state != "new" for item in answer.events))
             for item in answer.events:
                 if item.notice.hook and item.state == "open":
-                    await self._complete_hook(item, instance, answer)
+                    await self._complete_hook(item, instance, answer, look)
         self._timeline.result = result = record_answer(run, answer)
         if result == answer.result:
             self._abandoned = answer.abandons
         if not run.events.open:
             self._notifier.count(instance, result, abandoned=self._abandoned)
 
-    async def _complete_hook(self, item: Received, instance: InstanceRef, answer: Answer) -> None:
+    async def _complete_hook(
+        self, item: Received, instance: InstanceRef, answer: Answer, look: Look | None
+    ) -> None:
         title, word = item.notice.title, answer.hook_result
         # The last completion also records the run's metrics, which saves an activity.
         is_last = self._run.events.unanswered == [item]
@@ -57,12 +73,18 @@ class CompletionSteps:
             node=instance.node,
             notice=item.notice,
             result=word,
+            look=look,
             tally=self._notifier.take_tally(instance, answer.result, abandoned=answer.abandons)
             if is_last
             else None,
         )
         asked = workflow.time()
-        accepted = await self._calls.start(InstanceActivities.complete, call, f"{title}: {word}")
+        try:
+            accepted = await self._calls.start(InstanceActivities.complete, call, f"{title}: {word}")
+        except ActivityError:
+            if call.tally:
+                self._notifier.put_back_tally()
+            raise
         self._run.events.completed(item, asked)
         self._timeline.note(
             f"{title} completed with {word}" if accepted else f"{title} had ended before it could get {word}"

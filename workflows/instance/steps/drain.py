@@ -4,13 +4,15 @@ from temporalio import workflow
 
 from activities.model.requests import Deregistered
 from activities.termination import TerminationActivities as Activities
+from workflows.core.control import Ended
+from workflows.core.release import record_drain, result_after_drain
 from workflows.core.run import Run
 from workflows.instance.slot import Slot
 from workflows.instance.steps.requests import work
 from workflows.instance.timeline import Timeline
 from workflows.instance.waits import Waits, last_call, outcome
 from workflows.runtime.calls import Calls, cancel_and_wait
-from workflows.runtime.contract import Step
+from workflows.runtime.contract import Result, Step
 
 
 class DrainSteps:
@@ -62,11 +64,10 @@ class DrainSteps:
             run.current.is_deregistering = True
 
     async def drain(self) -> None:
-        current = self._run.current
         self._outcomes["node_drain"] = False
         drained = await self._waits.run(Step.DRAIN, Activities.drain, work(self._run))
-        current.drained = self._outcomes["node_drain"] = drained is not None
-        current.has_volumes = drained is not None and drained.has_volumes
+        self._outcomes["node_drain"] = drained is not None
+        record_drain(self._run, drained)
 
     async def wait_for_volumes(self) -> None:
         with last_call(self._run, self._timeline, "its volumes to detach"):
@@ -82,7 +83,7 @@ class DrainSteps:
             if run.current.memberships:
                 self._outcomes["lb_deregister"] = False
                 waited = await self._waits.run(Step.BALANCERS, Activities.wait_for_balancers, work(run))
-                self._outcomes["lb_deregister"] = waited is not None
+                self._outcomes["lb_deregister"] = waited is not None and waited.end == "done"
 
     async def stand_by(self) -> None:
         """After a rebalance recommendation, keeps the node empty for the termination that may follow."""
@@ -99,3 +100,14 @@ class DrainSteps:
         if self._deregistration:
             await cancel_and_wait(self._deregistration)
             self._deregistration = None
+
+
+async def drain_before_abandon(run: Run, waits: Waits, failure: Result) -> Result | None:
+    """Gives the pods their SIGTERM before ABANDON ends their machine, and returns the pass's result."""
+    run.clocks.restart_time_limit()
+    request = work(run).model_copy(update={"before_abandon": True})
+    try:
+        await waits.run(Step.DRAIN, Activities.drain, request, takes_slot=False)
+    except Ended as ended:
+        return result_after_drain(failure, ended.result)
+    return failure

@@ -15,6 +15,9 @@ from workflows.instance.waits import outcome, until
 from workflows.runtime.calls import Calls, cancel_and_wait, in_background
 from workflows.runtime.contract import Result, Step
 
+# An instance that has lost its Node gets only this long to register another, however young it is.
+REJOIN_WAIT = 15.0
+
 
 class Identification:
     def __init__(self, run: Run, calls: Calls, timeline: Timeline, notifier: Notifier) -> None:
@@ -58,6 +61,12 @@ class Identification:
         if not self._run.current.node and self._run.control.allows(Step.FIND_NODE):
             self._found(await outcome(self._run.control, Step.FIND_NODE, self._search(identity)))
 
+    async def look_up_node(self) -> NodeRef | None:
+        """Returns the Node that stands for the instance now, and does not wait for one."""
+        request = InstanceRef(instance_id=self._timeline.instance_id, notices=self._events.open)
+        self._found((await self._calls.start(Activities.identify, request)).node)
+        return self._run.current.node
+
     async def confirm_open(self) -> None:
         """Waits for an event to be confirmed, so that a stale message changes nothing. Raises Ended."""
         await until(self._run.control, self._timeline, Step.COMPLETE, lambda: bool(self._events.open))
@@ -76,7 +85,10 @@ class Identification:
         return await cancel_and_wait(search)
 
     def _search(self, identity: Identity) -> workflow.ActivityHandle[NodeRef | None]:
-        search = NodeSearch(instance_id=self._timeline.instance_id, join_by=identity.join_by)
+        join_by = (
+            min(identity.join_by, workflow.time() + REJOIN_WAIT) if self._timeline.node else identity.join_by
+        )
+        search = NodeSearch(instance_id=self._timeline.instance_id, join_by=join_by)
         return self._calls.start(Activities.find_node, search, long=True)
 
     async def _look_up_group(self) -> None:

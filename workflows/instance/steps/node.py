@@ -6,6 +6,7 @@ from activities.instance import InstanceActivities
 from activities.model.identity import NodeRef
 from activities.model.requests import InstanceRef, NodeRemoval, Timed
 from activities.termination import TerminationActivities
+from workflows.core.release import look_for
 from workflows.core.run import Run
 from workflows.core.termination import Fate
 from workflows.instance.steps.requests import timed_fields
@@ -76,7 +77,11 @@ class NodeSteps:
         deleted = None
         if not (keep or returning or control.keep_node):
             self._timeline.enter(Step.DELETE_NODE)
-            deleting = keeping.model_copy(update={"keep": False})
+            reclaims = [
+                item.notice.deadline for item in events.all if item.notice.reclaims and item.notice.deadline
+            ]
+            guard = {"look": look_for(self._run), "reclaimed_at": min(reclaims, default=None)}
+            deleting = keeping.model_copy(update={"keep": False, **guard})
             handle = self._calls.start(TerminationActivities.delete_node, deleting, node.name, long=True)
             await workflow.wait_condition(lambda: handle.done() or bool(events.open) or control.keep_node)
             deleted = await cancel_and_wait(handle)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from activities.model.requests import Cordoning, InstanceRef, Work
+from workflows.core.release import look_for
 from workflows.core.run import Run
 
 
@@ -23,6 +24,7 @@ def timed_fields(run: Run) -> dict[str, Any]:
         "policy": run.clocks.policy,
         "group": run.group,
         "since": run.current.began,
+        "look": look_for(run) if run.current.drained else None,
     }
 
 

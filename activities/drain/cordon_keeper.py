@@ -1,0 +1,42 @@
+"""Cordons a Node again whenever someone else uncordons it."""
+
+import asyncio
+import time
+
+from activities.kube.cluster import Cluster
+from activities.kube.cordon import NodeEditor
+from activities.model.errors import Unavailable
+from activities.model.identity import NodeRef
+
+CHECK_INTERVAL = 0.5
+RETRY_INTERVAL = 5.0
+# An informer that shows none of our changes yet gets this long to catch up with the run's own cordon.
+INFORMER_LAG = 3.0
+# After this many cordons the other controller has won, and pods that keep landing are no longer chased.
+MOST_ROUNDS = 10
+
+
+class CordonKeeper:
+    def __init__(self, cluster: Cluster, editor: NodeEditor, node: NodeRef, taint: str | None) -> None:
+        self.cordoned_at = time.time()
+        self.problem = ""  # This says why the latest cordon failed.
+        self._cluster = cluster
+        self._editor = editor
+        self._node = node
+        self._taint = taint
+
+    async def run(self) -> None:
+        began, rounds = time.monotonic(), 0
+        while True:
+            node = self._cluster.nodes.get(self._node.uid)
+            if node and not node.unschedulable and (node.record or time.monotonic() > began + INFORMER_LAG):
+                try:
+                    await self._editor.cordon(self._node, taint=self._taint)
+                except Unavailable as error:
+                    self.problem = f"the Node cannot be cordoned: {error}"
+                    await asyncio.sleep(RETRY_INTERVAL)
+                    continue
+                if (rounds := rounds + 1) <= MOST_ROUNDS:
+                    self.cordoned_at = time.time()
+            self.problem = ""
+            await asyncio.sleep(CHECK_INTERVAL)

@@ -1,0 +1,129 @@
+"""Checks that a drained node is still cordoned and empty. A finished drain is only a fact about the past."""
+
+import asyncio
+import math
+import time
+from collections.abc import Coroutine, Iterable
+from contextlib import suppress
+from typing import Any
+
+from activities.drain.cordon_keeper import CordonKeeper
+from activities.drain.drain import NODE_CHANGES, Drain
+from activities.drain.selection import is_overdue, to_move
+from activities.kube.cluster import Cluster
+from activities.kube.cordon import NodeEditor
+from activities.kube.pods import Pod
+from activities.model.errors import Unavailable
+from activities.model.identity import NodeRef
+from activities.model.policy import Policy
+from activities.model.progress import Limits, Spent, Stopwatch, Waited
+from activities.model.requests import Look, Timed
+from activities.runtime.tasks import alongside, wait_for_event
+
+# For this long after a drain, its own last listing is as good as a new one.
+JUST_DRAINED = 2.0
+CHECK_INTERVAL = 1.0
+
+
+async def find_change(cluster: Cluster, instance_id: str, node: NodeRef | None, look: Look) -> str | None:
+    """Return why the instance needs another drain, or None. With current watches this makes no request."""
+    if node is None:
+        return "the instance has registered a Node" if cluster.node_of(instance_id) else None
+    is_fresh = time.time() < look.drained_at + JUST_DRAINED
+    standing, seen = cluster.standing(node, instance_id), cluster.nodes.get(node.uid)
+    is_as_left = standing == "same" and seen is not None and (seen.unschedulable or not look.needs_cordon)
+    # The informer may simply be behind our own cordon, so bad news is checked with the API server.
+    if not (is_as_left and (cluster.nodes.is_current or is_fresh)):
+        standing, seen = await cluster.read_standing(node, instance_id)
+    if standing != "same" or seen is None:
+        has_another = standing == "moved" or (standing == "taken" and cluster.node_of(instance_id))
+        return NODE_CHANGES["moved"] if has_another else None
+    if look.needs_cordon and not seen.unschedulable:
+        return "the Node was uncordoned"
+    if pods := cluster.pod_watches.current(node):
+        return _arrivals(cluster, node, look, pods.all())
+    return (
+        None
+        if is_fresh
+        else _arrivals(cluster, node, look, await cluster.pods_on(node).peek(from_cache=True))
+    )
+
+
+async def guarded(
+    cluster: Cluster, editor: NodeEditor, work: Timed, stopwatch: Stopwatch, wait: Coroutine[Any, Any, Waited]
+) -> Waited:
+    """Run a wait that follows the drain. The node is kept cordoned, and the wait ends early if pods land on it."""
+    if not (work.look and work.look.interrupts and work.node):
+        return await wait
+    node = work.node.model_copy(update={"instance_id": work.instance_id})
+    waiting = asyncio.create_task(wait)
+    watching = asyncio.create_task(_until_changed(cluster, editor, node, work.look, work.policy))
+    try:
+        await asyncio.wait((waiting, watching), return_when=asyncio.FIRST_COMPLETED)
+        if waiting.done():
+            return waiting.result()
+        return stopwatch.ended("interrupted").model_copy(update={"change": watching.result()})
+    finally:
+        waiting.cancel()
+        watching.cancel()
+
+
+async def keep_empty(
+    cluster: Cluster,
+    editor: NodeEditor,
+    node: NodeRef,
+    policy: Policy,
+    ceiling: float | None,
+    look: Look | None,
+) -> None:
+    """Drain the instance whenever pods land on it, until cancelled. With no `look`, the first drain starts at once.
+
+    No signal can reach this drain, so only the ceiling may override a budget.
+    """
+    instance_id, spent = node.instance_id, Spent(stopped_daemons=look.left if look else ())
+    limits = Limits(patience=math.inf, dead_kubelet=math.inf, work=math.inf, ceiling=ceiling)
+    while True:
+        with suppress(Unavailable):
+            if look:
+                await _until_changed(cluster, editor, node, look, policy)
+                if (current := cluster.node_of(instance_id)) is None:
+                    await asyncio.Future()
+                node = current.ref if current else node
+            drain = Drain(
+                cluster, editor, node, policy, stopwatch := Stopwatch(limits, spent, time.monotonic)
+            )
+            await drain.run(lambda: None)
+            look, spent = Look(pod_rules=policy.pod_rules, left=drain.left_owners), stopwatch.spent
+        await asyncio.sleep(CHECK_INTERVAL)
+
+
+async def _until_changed(
+    cluster: Cluster, editor: NodeEditor, node: NodeRef, look: Look, policy: Policy
+) -> str:
+    async with alongside(CordonKeeper(cluster, editor, node, policy.taint).run()):
+        if not cluster.pod_watches.current(node):
+            await asyncio.sleep(
+                JUST_DRAINED
+            )  # Most of these waits are over before a watch would be worth opening.
+        while not cluster.pods_on(node).is_watched:  # Without a watch, only the last look reads the pods.
+            await asyncio.sleep(CHECK_INTERVAL)
+        async with cluster.pod_watches.of(node) as pods:
+            with pods.waking(changed := asyncio.Event()):
+                while True:
+                    changed.clear()
+                    standing = cluster.standing(node, node.instance_id)
+                    if standing == "moved":
+                        return NODE_CHANGES[standing]
+                    if standing == "same" and (arrivals := _arrivals(cluster, node, look, pods.all())):
+                        return arrivals
+                    await wait_for_event(changed, CHECK_INTERVAL)
+
+
+def _arrivals(cluster: Cluster, node: NodeRef, look: Look, pods: Iterable[Pod]) -> str | None:
+    if cluster.kubelet_is_dead(node):  # Its pods are still listed, but nothing can stop them.
+        return None
+    ready = seen.ready if (seen := cluster.nodes.get(node.uid)) else "False"
+    there = [
+        pod for pod in to_move(pods, look.pod_rules, look.left) if not is_overdue(pod, ready, time.time())
+    ]
+    return f"pods are on the node again: {', '.join(pod.full_name for pod in there[:5])}" if there else None

@@ -1,0 +1,87 @@
+"""Describes all that a drain's decision depends on: the pods, their budgets, the requests so far and the clocks."""
+
+import math
+from typing import Any
+
+from activities.drain.eviction import Refusal
+from activities.drain.rules import Treatment, treatment_of
+from activities.kube.pods import Budget, Pod
+from activities.model.pod_rules import PodRule
+from activities.model.policy import Policy
+from activities.model.values import Value
+
+# This much time is kept free before a deadline, for a stopped pod's volumes to unmount.
+UNMOUNT_TIME = 5.0
+# If the settings leave room, a pod is forced this long before its grace would stop fitting in the time limit.
+LONGEST_FORCE_MARGIN = 60.0
+
+
+class Attempt(Value):
+    """Describes the latest eviction or deletion that was requested for a pod."""
+
+    age: float = 0  # This counts the seconds since the request was answered, or sent if it has no answer yet.
+    force: bool = False
+    budget_version: str = ""
+    answered: bool = True
+    refusal: Refusal | None = None  # While a request has no answer, this is the refusal of the one before.
+
+
+class Situation(Value):
+    pods: tuple[Pod, ...]  # These are the pods that must leave.
+    budgets: tuple[Budget, ...] | None = ()  # This is None if the permission to read budgets is missing.
+    attempts: dict[str, Attempt] = {}  # The keys are pod UIDs.
+    # This maps the UID of each pod that waits for its replacement to the reason.
+    surging: dict[str, str] = {}
+    pod_rules: tuple[PodRule, ...] = ()
+    evict_last: tuple[str, ...] = ()
+    max_grace: float = 900
+    time: float = 0
+    patience_left: float = math.inf
+    stalls_at: float = (
+        0  # With this much patience left, the order of the pods stops holding any of them back.
+    )
+    is_forced: bool = False  # An operator has ended the patience.
+    work_left: float = math.inf
+    force_margin: float = 0
+    ceiling_left: float = math.inf
+    held: bool = False
+    may_delete: bool = True
+
+    def treatment_of(self, pod: Pod) -> Treatment:
+        return treatment_of(pod, self.pod_rules, self.evict_last, self.time)
+
+    def budget_of(self, pod: Pod) -> Budget | None:
+        return next((budget for budget in self.budgets or () if budget.covers(pod)), None)
+
+    def capped_grace(self, pod: Pod) -> float:
+        return min(pod.grace, self.max_grace) if self.max_grace else pod.grace
+
+    def ceiling_requires(self, pod: Pod) -> bool:
+        return self.ceiling_left <= self.capped_grace(pod) + UNMOUNT_TIME
+
+    def time_limit_requires(self, pod: Pod) -> bool:
+        """Return whether the pod must be evicted now, for the patience and its grace to fit in the time limit."""
+        may_be_refused = self.budgets is None or self.budget_of(pod) is not None
+        patience = max(0.0, self.patience_left) if may_be_refused else 0.0
+        return (
+            self.work_left < math.inf and self.work_left <= patience + self.capped_grace(pod) + UNMOUNT_TIME
+        )
+
+    def time_limit_forces(self, pod: Pod) -> bool:
+        """Return whether a pod that cannot be evicted must be deleted now, or be abandoned with no SIGTERM."""
+        return self.work_left <= self.capped_grace(pod) + self.force_margin
+
+    def patience_ended_for(self, pod: Pod) -> bool:
+        return self.patience_left <= 0 and not self.held and self.treatment_of(pod).force
+
+
+def policy_fields(policy: Policy, patience: float) -> dict[str, Any]:
+    """Return the fields of a `Situation` that follow from the settings and the whole patience."""
+    return {
+        "pod_rules": policy.pod_rules,
+        "evict_last": policy.evict_last,
+        "max_grace": policy.max_termination_grace_period,
+        "stalls_at": patience / 2 if patience < math.inf else 0,
+        "is_forced": patience <= 0,
+        "force_margin": min(LONGEST_FORCE_MARGIN, max(0, policy.spare_time / 2)),
+    }
