@@ -245,6 +245,11 @@ class Cloud:
         with self._lock:
             self._fleet.terminate(self.instance(instance_id), replace, copies if notify else 0, to_pool)
 
+    def finish_shutdown(self, instance_id: str) -> None:
+        """End the `shutting-down` or `stopping` state of an instance whose `shutdown_seconds` have not passed."""
+        with self._lock:
+            self._machines.finish_shutdown(self.instance(instance_id))
+
     def actions(self, instance_id: str) -> list[Action]:
         with self._lock:
             return list(self.instance(instance_id).actions)

@@ -1,5 +1,6 @@
 """EC2's view of whether an instance runs. Each change sends an event, and starts and stops run callbacks."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from lab.aws.model import ZONE_LETTERS, Group, Instance
 
 # This is long enough for the shutting-down state to be seen, and too short to slow a test.
 SHUTDOWN_SECONDS = 0.1
+OFF_STATES = {"shutting-down": "terminated", "stopping": "stopped"}
 
 Listener = Callable[[Instance], None]
 
@@ -61,7 +63,7 @@ class Machines:
     def stop(self, instance: Instance) -> None:
         if instance.state == "running":
             self._change(instance, "stopping")
-            self._change(instance, "stopped")
+            self._shut_down(instance, usual_seconds=0)
             self._tell(self.on_stop, instance)
 
     def terminate(self, instance: Instance, quiet: bool = False) -> None:
@@ -71,8 +73,19 @@ class Machines:
             instance.state = "terminated"
         else:
             self._change(instance, "shutting-down")
-            self._timers.after(SHUTDOWN_SECONDS, partial(self._change, instance, "terminated"))
+            self._shut_down(instance, SHUTDOWN_SECONDS)
         self._tell(self.on_stop, instance)
+
+    def finish_shutdown(self, instance: Instance) -> None:
+        if state := OFF_STATES.get(instance.state):
+            self._change(instance, state)
+
+    def _shut_down(self, instance: Instance, usual_seconds: float) -> None:
+        seconds = usual_seconds if instance.shutdown_seconds is None else instance.shutdown_seconds
+        if seconds == 0:
+            self.finish_shutdown(instance)
+        elif seconds < math.inf:
+            self._timers.after(seconds, partial(self.finish_shutdown, instance))
 
     def _change(self, instance: Instance, state: str) -> None:
         instance.state = state

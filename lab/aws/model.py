@@ -90,6 +90,8 @@ class Instance:
     lifecycle_state: str = "Pending"
     actions: list[Action] = field(default_factory=list, repr=False)
     activity: Activity | None = field(default=None, repr=False)
+    shutdown_seconds: float | None = None
+    """If this is set, the instance stays in `shutting-down` or `stopping` for so long. It may be infinite."""
 
     @property
     def dns_name(self) -> str:

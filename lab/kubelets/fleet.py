@@ -1,19 +1,18 @@
-"""Every node's kubelet in one object, fed by a single watch on pods, so that hundreds of nodes are cheap."""
+"""Every node's kubelet in one object, and the ways in which a test can make one misbehave."""
 
+import math
 import threading
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
-from urllib3.exceptions import HTTPError
-
-from lab.kube import Json, Kube, KubeError
-from lab.kubelets.agenda import RETRY_SECONDS, THREADS, Agenda
+from lab.kube import Kube
+from lab.kubelets.agenda import THREADS, Agenda
 from lab.kubelets.containers import TimedContainers
 from lab.kubelets.nodes import Node
-from lab.kubelets.pods import Pod, PodRecord, Runtime
+from lab.kubelets.pods import PodRecord, Runtime
+from lab.kubelets.tracker import Tracker
 
 if TYPE_CHECKING:
     from lab.aws import Instance
@@ -24,6 +23,9 @@ class Kubelets:
         # For each group, this is the seconds from an instance's start until its Node registers.
         self.join_delay: dict[str, float] = {}
         self.never_ready: set[str] = set()  # The new Nodes of these groups stay NotReady.
+        self.without_provider_id: set[str] = set()  # The new Nodes of these groups have no providerID.
+        # For each group, this maps the key of a new Node's taint to the seconds it lasts, or to None for no end.
+        self.startup_taints: dict[str, dict[str, float | None]] = {}
         # For each group, this is how many images a new Node lists. Images are most of a real Node's size.
         self.images: dict[str, int] = {}
         self.runtime: Runtime = TimedContainers  # This function starts a pod's containers.
@@ -33,41 +35,81 @@ class Kubelets:
         self._booting: set[str] = set()
         self._nodes: dict[str, Node] = {}
         self._names: dict[str, str] = {}
-        # Pods are kept by node, and then by UID.
-        self._pods: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
-        self._history: dict[str, PodRecord] = {}
-        self._closed = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, name="lab-pod-watch", daemon=True)
+        self._pods = Tracker(kube, self._agenda, self._nodes, lambda pod, now: self.runtime(pod, now))
 
     @property
     def history(self) -> dict[str, PodRecord]:
         """Every pod that was ever bound to a node, by UID. The dict is a copy; its records are live."""
-        return self._history.copy()
+        return self._pods.history.copy()
 
     def node_name(self, instance: "Instance") -> str:
         return self._names.get(instance.id, instance.dns_name)
 
-    def join(self, instance: "Instance", name: str | None = None) -> str:
-        """Register the instance as a Node now."""
-        node = self._add_node(instance, name)
+    def join(self, instance: "Instance", name: str | None = None, provider_id: str | None = None) -> str:
+        """Register the instance as a Node now. With a `provider_id` of "", the Node has none."""
+        node = self._add_node(instance, name, provider_id)
         self._register(node)
         return node.name
+
+    def register_again(
+        self, node: str, name: str | None = None, provider_id: str | None = None, keep_old: bool = False
+    ) -> str:
+        """Replace the Node by a new object for the same instance, with no cordon and none of our changes.
+
+        Under the same name its pods run on. Under a new `name` they stop, and `keep_old` leaves their objects
+        and the old Node behind.
+        """
+        old = self._nodes[node]
+        if name in (None, node):
+            old.remove()
+        elif keep_old:
+            for pod in self._pods.on(node):
+                pod.stop()
+            self.kill(node)
+        else:
+            self.remove(node)
+        new = self._add_node(old.instance, name or node, provider_id)
+        new.healthy = old.healthy
+        self._register(new)
+        return new.name
+
+    def remove(self, node: str) -> None:
+        """Delete the Node for good, and then its pods, as the pod garbage collector would."""
+        self._nodes.pop(node).remove()
+        for pod in self._kube.list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"):
+            path = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+            self._kube.delete(path, gracePeriodSeconds=0)
 
     def kill(self, node: str) -> None:
         """End the node's kubelet: Ready turns Unknown, and its pods turn unready and no longer stop."""
         self._nodes[node].kubelet_alive = False
         self._report(self._nodes[node])
 
+    def hang(self, node: str, ready: bool = False) -> None:
+        """Hang the node's runtime, so that no pod starts or stops. Ready turns False, unless `ready` is set."""
+        self._nodes[node].hung, self._nodes[node].healthy = True, ready
+        self._report(self._nodes[node])
+
     def revive(self, node: str) -> None:
         self._nodes[node].kubelet_alive = self._nodes[node].healthy = True
+        self._nodes[node].hung = False
         self._report(self._nodes[node])
+
+    def set_provider_id(self, node: str, provider_id: str | None = None) -> None:
+        """Give a Node that has no providerID this one, or else that of its instance."""
+        spec = {"providerID": provider_id or self._nodes[node].instance.provider_id}
+        self._kube.patch(f"/api/v1/nodes/{node}", {"spec": spec})
+
+    def remove_taint(self, node: str, key: str) -> None:
+        self._nodes[node].report(without=key)
 
     def remove_group(self, group: str) -> None:
         """Delete the Nodes of a group that is gone, and forget its settings."""
         with self._lock:
-            self.join_delay.pop(group, None)
+            for settings in (self.join_delay, self.images, self.startup_taints):
+                settings.pop(group, None)
             self.never_ready.discard(group)
-            self.images.pop(group, None)
+            self.without_provider_id.discard(group)
             nodes = [node for node in self._nodes.values() if node.instance.group == group]
             for node in nodes:
                 del self._nodes[node.name]
@@ -88,32 +130,35 @@ class Kubelets:
             if node is None or node.instance.id != instance.id:
                 return
             node.powered = False
-            pods = list(self._pods[node.name].values())
-        for pod in pods:
+        for pod in self._pods.on(node.name):
             pod.lose_power()
         self._agenda.add(partial(self._report, node))
 
     def start(self) -> None:
         self._agenda.start()
-        self._watcher.start()
+        self._pods.watcher.start()
 
     def close(self) -> None:
-        self._closed.set()
+        self._pods.closed.set()
         self._agenda.close()
-        for pod in self._all_pods():
+        for pod in self._pods.everywhere():
             pod.lose_power()
 
     def wait_closed(self) -> None:
-        if self._watcher.is_alive():
-            self._watcher.join()
+        if self._pods.watcher.is_alive():
+            self._pods.watcher.join()
 
-    def _add_node(self, instance: "Instance", name: str | None) -> Node:
+    def _add_node(self, instance: "Instance", name: str | None, provider_id: str | None = None) -> Node:
         with self._lock:
             self._booting.discard(instance.id)
             name = self._names[instance.id] = name or self.node_name(instance)
             healthy, images = instance.group not in self.never_ready, self.images.get(instance.group, 0)
-            self._nodes[name] = Node(self._kube, instance, name, healthy, images)
-            return self._nodes[name]
+            node = Node(self._kube, instance, name, healthy, images)
+            node.startup_taints = dict(self.startup_taints.get(instance.group, {}))
+            if provider_id is not None or instance.group in self.without_provider_id:
+                node.provider_id = provider_id or ""
+            self._nodes[name] = node
+            return node
 
     def _finish_booting(self, instance: "Instance") -> None:
         with self._lock:
@@ -122,63 +167,11 @@ class Kubelets:
 
     def _register(self, node: Node) -> None:
         node.register()
-        self._sync_pods(node)
+        for key, seconds in node.startup_taints.items():
+            due = math.inf if seconds is None else time.time() + seconds
+            self._agenda.add(partial(node.report, without=key), due)
+        self._pods.sync_node(node.name)
 
     def _report(self, node: Node) -> None:
         node.report()
-        self._sync_pods(node)
-
-    def _sync_pods(self, node: Node) -> None:
-        with self._lock:
-            for pod in self._pods[node.name].values():
-                self._agenda.add(partial(self._sync, pod))
-
-    def _sync(self, pod: Pod) -> None:
-        again = pod.sync(self._nodes.get(pod.record.node))
-        self._agenda.add(partial(self._sync, pod), again)
-
-    def _all_pods(self) -> list[Pod]:
-        with self._lock:
-            return [pod for pods in self._pods.values() for pod in pods.values()]
-
-    def _watch(self) -> None:
-        while not self._closed.is_set():
-            try:
-                version = self._relist()
-                while not self._closed.is_set():
-                    for event in self._kube.watch("/api/v1/pods", version):
-                        version = event["object"]["metadata"]["resourceVersion"]
-                        if event["type"] != "BOOKMARK":
-                            self._observe(event["object"], gone=event["type"] == "DELETED")
-            except (KubeError, HTTPError):
-                self._closed.wait(RETRY_SECONDS)
-
-    def _relist(self) -> str:
-        listing = self._kube.request("GET", "/api/v1/pods")
-        present = {manifest["metadata"]["uid"] for manifest in listing["items"]}
-        for pod in self._all_pods():
-            if pod.record.uid not in present:
-                self._forget(pod)
-        for manifest in listing["items"]:
-            self._observe(manifest, gone=False)
-        return str(listing["metadata"]["resourceVersion"])
-
-    def _observe(self, manifest: Json, gone: bool) -> None:
-        uid, node = manifest["metadata"]["uid"], manifest["spec"].get("nodeName")
-        if not node:
-            return
-        with self._lock:
-            if new := uid not in self._pods[node]:
-                self._pods[node][uid] = Pod(self._kube, manifest, self.runtime)
-                self._history[uid] = self._pods[node][uid].record
-            pod = self._pods[node][uid]
-        changed = pod.observe(manifest, self._nodes.get(node))
-        if gone:
-            self._forget(pod)
-        elif new or changed:
-            self._agenda.add(partial(self._sync, pod))
-
-    def _forget(self, pod: Pod) -> None:
-        pod.vanish()
-        with self._lock:
-            del self._pods[pod.record.node][pod.record.uid]
+        self._pods.sync_node(node.name)

@@ -31,6 +31,9 @@ class Node:
         self.healthy = healthy
         self.kubelet_alive = True
         self.powered = True
+        self.hung = False  # The kubelet still reports, but its runtime starts and stops nothing.
+        self.provider_id = instance.provider_id
+        self.startup_taints: dict[str, float | None] = {}
         self._kube = kube
         self._images = images
         self._path = f"/api/v1/nodes/{name}"
@@ -39,7 +42,12 @@ class Node:
 
     @property
     def working(self) -> bool:
-        return self.powered and self.kubelet_alive
+        """Whether the kubelet starts and stops pods."""
+        return self.powered and self.kubelet_alive and not self.hung
+
+    @property
+    def is_ready(self) -> bool:
+        return self._ready() == "True"
 
     def register(self) -> None:
         with self._lock:
@@ -53,11 +61,12 @@ class Node:
                     raise
         self.report()  # The instance was stopped and has come back to its old Node.
 
-    def report(self) -> None:
-        """Bring the Ready condition and its taint up to date, unless the Node has been deleted."""
+    def report(self, without: str | None = None) -> None:
+        """Bring the Ready condition and its taint up to date, and remove the taint whose key is `without`."""
+        dropped = (without, *TAINTS.values())
         with self._lock:
             while not self._removed and (node := self._kube.get(self._path)):
-                others = [t for t in node["spec"].get("taints", []) if t["key"] not in TAINTS.values()]
+                others = [t for t in node["spec"].get("taints", []) if t["key"] not in dropped]
                 unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
                 try:
                     taints = others + self._taints()
@@ -75,7 +84,7 @@ class Node:
             self._kube.delete(self._path)
 
     def _ready(self) -> str:
-        return str(self.healthy) if self.working else "Unknown"
+        return str(self.healthy) if self.powered and self.kubelet_alive else "Unknown"
 
     def _taints(self) -> list[Json]:
         key = TAINTS.get(self._ready())
@@ -93,14 +102,16 @@ class Node:
             "topology.kubernetes.io/zone": self.instance.zone,
             GROUP_LABEL: self.instance.group or "",
         }
+        starting = [{"key": key, "effect": "NoSchedule"} for key in self.startup_taints]
+        addresses = {"InternalDNS": self.instance.dns_name, "InternalIP": self.instance.address}
         return {
             "metadata": {"name": self.name, "labels": labels},
-            "spec": {"providerID": self.instance.provider_id, "taints": self._taints()},
+            "spec": {"providerID": self.provider_id, "taints": self._taints() + starting},
             "status": {
                 "capacity": CAPACITY,
                 "allocatable": CAPACITY,
                 "conditions": [self._condition()],
-                "addresses": [{"type": "InternalDNS", "address": self.instance.dns_name}],
+                "addresses": [{"type": kind, "address": address} for kind, address in addresses.items()],
                 "nodeInfo": {"kubeletVersion": "simulated", "operatingSystem": "linux"},
                 "images": [_image(number) for number in range(self._images)],
             },

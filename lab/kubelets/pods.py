@@ -33,6 +33,9 @@ class PodRecord:
     killed: bool = False  # The pod's instance stopped while the pod was running.
     # This is when deletion was requested, even if no kubelet was there to act on it.
     deleted: float | None = None
+    # This is the reason of the DisruptionTarget condition that the pod had when its deletion was requested.
+    disruption: str | None = None
+    instance: str | None = None  # This is the id of the instance that the pod's Node stood for.
 
 
 class Pod:
@@ -58,14 +61,14 @@ class Pod:
         with self._notes:
             self._manifest = manifest
             record.labels = meta.get("labels", {})
-            record.evicted |= any(
-                each["type"] == "DisruptionTarget" and each.get("reason") == "EvictionByEvictionAPI"
-                for each in manifest["status"].get("conditions", [])
-            )
+            record.instance = record.instance or (node.instance.id if node else None)
+            disruption = _disruption(manifest)
+            record.evicted |= disruption == "EvictionByEvictionAPI"
             if "deletionTimestamp" not in meta:
                 return False
             before = record.deleted, record.grace
-            record.deleted = record.deleted or now
+            if record.deleted is None:
+                record.deleted, record.disruption = now, disruption
             if record.stopped is None:
                 record.grace = meta.get("deletionGracePeriodSeconds", 0)
             if node and node.working:
@@ -77,6 +80,11 @@ class Pod:
         with self._notes:
             self._gone = True
             self.record.deleted = self.record.deleted or time.time()
+            self._end(State.FAILED, time.time())
+
+    def stop(self) -> None:
+        """End the containers, as a kubelet does with those of a pod that is no longer its own."""
+        with self._notes:
             self._end(State.FAILED, time.time())
 
     def lose_power(self) -> None:
@@ -91,12 +99,13 @@ class Pod:
             with self._notes:
                 if self._gone or node is None:
                     return math.inf
+                self.record.instance = self.record.instance or node.instance.id
                 working = node.working
                 if working:
                     state, again = self._advance(time.time())
                 else:
-                    state = State.UNREADY if self._reported is State.READY else self._reported
-                    again = math.inf
+                    is_doubted = self._reported is State.READY and not node.is_ready
+                    state, again = State.UNREADY if is_doubted else self._reported, math.inf
             try:
                 self._report(state)
                 if working and state.ended and self.record.deleted:
@@ -148,3 +157,10 @@ class Pod:
             patch = {"metadata": {"uid": self.record.uid}, "status": status}
             self._kube.patch(f"{self._path}/status", patch, STRATEGIC_PATCH)
             self._reported = state
+
+
+def _disruption(manifest: Json) -> str | None:
+    for condition in manifest["status"].get("conditions", []):
+        if (condition["type"], condition["status"]) == ("DisruptionTarget", "True"):
+            return str(condition.get("reason", ""))
+    return None

@@ -10,6 +10,12 @@ ACCOUNT = "lifecycle-manager"
 TOKEN_SECONDS = 30 * 24 * 3600
 
 
+def product_users(site: str) -> list[str]:
+    """Return patterns for the user names of the site's workers, including those that the chart runs."""
+    accounts = f"kube-system:{ACCOUNT}-{site}", f"{site}-system:.+"
+    return [f"system:serviceaccount:{account}" for account in accounts]
+
+
 def create_account(kube: Kube, cleanup: ExitStack, site: str, rules: Items | None) -> str:
     """Make the account, bind it to `rules` or else to the chart's, and return its token.
 

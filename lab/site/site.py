@@ -15,11 +15,11 @@ from lab.kubelets import GROUP_LABEL
 from lab.processes import LOOPBACK, clean_environment, free_port
 from lab.servers import Servers
 from lab.shipped import iam_policy
-from lab.site.account import create_account
+from lab.site.account import create_account, product_users
 from lab.site.links import Links
+from lab.site.neighbours import Neighbours
 from lab.site.runs import Runs
 from lab.site.workers import PRODUCT, PRODUCT_FOLDER, Worker
-from lab.site.workloads import Workloads
 from lab.waiting import until
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Environment = Mapping[str, str | None]  # A value of None removes the variable.
 
 
-class Site(Workloads, Runs, Links):
+class Site(Neighbours, Runs, Links):
     """A context manager, made by `Lab.site`.
 
     intercept: pass the workers' Kubernetes requests through a proxy that can show and fail them.
@@ -60,6 +60,7 @@ class Site(Workloads, Runs, Links):
         self._group_numbers = itertools.count(1)
         self._worker_numbers = itertools.count(1)
         self._groups: list[str] = []
+        self._product_users = product_users(self.name)
 
     def __enter__(self) -> Self:
         self.folder.mkdir()

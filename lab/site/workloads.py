@@ -142,8 +142,14 @@ class Workloads:
             for record in self.lab.kubelets.history.values()
             if record.namespace == self.namespace
             and (app is None or record.labels.get("app") == app)
-            and (on is None or record.node == self.node_name(on))
+            and (on is None or self._ran_on(record, on))
         ]
+
+    def _ran_on(self, record: PodRecord, on: "Instance | str") -> bool:
+        # An instance's Node can change its name, and another instance can take that name.
+        if record.instance and not isinstance(on, str):
+            return record.instance == on.id
+        return record.node == self.node_name(on)
 
     def _wait_for_pods(self, app: str, count: int, start: float) -> None:
         def started() -> bool:

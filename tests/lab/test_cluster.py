@@ -4,15 +4,7 @@ import pytest
 
 from lab.kube import KubeError, is_ready
 from lab.waiting import until
-
-
-def pod_path(site, name):
-    return f"/api/v1/namespaces/{site.namespace}/pods/{name}"
-
-
-def evict(site, name):
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    site.kube.create(f"{pod_path(site, name)}/eviction", eviction)
+from tests.lab.pod_requests import evict, pod_path
 
 
 def test_a_budget_refuses_until_the_replacement_is_ready_elsewhere(site):
