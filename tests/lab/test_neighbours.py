@@ -5,6 +5,7 @@ import math
 import pytest
 
 from lab.kube import STRATEGIC_PATCH, KubeError, is_ready
+from lab.kubelets.nodes import timestamp
 from lab.waiting import until
 from tests.lab.pod_requests import cordon, evict, pod_path
 
@@ -135,7 +136,9 @@ def test_a_record_shows_the_disruption_that_a_pod_had_when_it_was_deleted(site):
     [instance] = site.group().instances
     for name in ("evicted", "marked", "plain"):
         site.pod(name, on=instance)
-    status = {"status": {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "Forced"}]}}
+    # The disruption controller would at once reset a condition that has no time.
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "Forced"}
+    status = {"status": {"conditions": [{**condition, "lastTransitionTime": timestamp()}]}}
 
     evict(site, "evicted")
     site.kube.patch(f"{pod_path(site, 'marked')}/status", status, STRATEGIC_PATCH)
