@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from lab.aws import Action, Call
+from lab.chaos.endings import check_bystanders, check_pods_left
 from lab.chaos.evidence import (
     LAUNCH_HOOK,
     OUR_HOOKS,
@@ -25,26 +26,28 @@ STOPS_THE_CLOCKS = ("temporal-", "kubernetes-", "aws-down", "aws-hung")
 # These faults can keep a run from learning that its call to AWS took effect, even a while after they end.
 LOSES_A_REPLY = ("sig", "temporal-", "run-terminated")
 AFTERMATH = 5
+# During these faults a drain may not see a pod leave, and then its patience is not renewed.
+HIDES_PROGRESS = ("sig", "temporal-", "kubernetes-")
 
 
 def check(seen: Evidence) -> list[Violation]:
-    pods, removals = by(seen.pods, lambda pod: pod.node), seen.removals_by_node()
+    removals = seen.removals_by_instance()
     completions = by((call for call in seen.calls if call.action == COMPLETE), _instance_of)
     drained = _drained_targets(seen.calls)
     found = []
-    for machine in seen.machines:
-        its_pods = pods[machine.node]
+    for machine, pods in seen.pods_by_machine():
         findings = (
-            *_release(machine, its_pods, drained),
-            *_reclaim(machine, its_pods, seen),
-            *_patience(machine, removals[machine.node], seen),
-            *_grace(machine, its_pods, removals[machine.node]),
+            *check_pods_left(machine, pods, seen),
+            *_release(machine, drained),
+            *_patience(machine, pods, removals[machine.id], seen),
+            *_grace(machine, pods, removals[machine.id]),
             *_hooks(machine, completions[machine.id], seen),
         )
         found += [Violation(kind, machine.id, detail) for kind, detail in findings]
     return [
         *found,
         *_foreign_calls(seen),
+        *check_bystanders(seen),
         *check_moves(seen),
         *(Violation("error logged", log, line) for log, line in seen.errors),
         *(Violation("worker failed", log, f"it exited with {code}") for log, code in seen.exits),
@@ -52,13 +55,10 @@ def check(seen: Evidence) -> list[Violation]:
     ]
 
 
-def _release(machine: Machine, pods: list[PodRecord], drained: dict[tuple[str, str, int], float]) -> Findings:
+def _release(machine: Machine, drained: dict[tuple[str, str, int], float]) -> Findings:
     released = machine.answered(TERMINATE_HOOK)
     if released is None or released >= (machine.reclaimed or math.inf):
         return
-    for pod in pods:
-        if pod.created < released and (pod.killed or (pod.stopped or math.inf) > released):
-            yield "released while pods ran", pod.name
     for volume, detached in machine.volumes.items():
         if (detached or math.inf) > released:
             yield "released while volumes were attached", volume
@@ -67,30 +67,36 @@ def _release(machine: Machine, pods: list[PodRecord], drained: dict[tuple[str, s
             yield "released before targets had drained", f"port {port}"
 
 
-def _reclaim(machine: Machine, pods: list[PodRecord], seen: Evidence) -> Findings:
-    if machine.doomed is None or machine.reclaimed is None:
-        return
-    if seen.is_disturbed(("kubernetes-",), machine.doomed, machine.reclaimed):
-        return  # Nothing can drain a node without the API server.
-    for pod in pods:
-        if pod.killed and pod.created < machine.reclaimed:
-            yield "reclaimed while pods ran", pod.name
-
-
-def _patience(machine: Machine, removals: list[Removal], seen: Evidence) -> Findings:
-    first_refusal = min((each.time for each in removals if each.status == 429), default=math.inf)
+def _patience(machine: Machine, pods: list[PodRecord], removals: list[Removal], seen: Evidence) -> Findings:
+    # An eviction that was accepted is a refusal too if the pod stayed, as after a dry run.
+    evicted = {pod.name for pod in pods if pod.evicted}
+    refusals = (r.time for r in removals if not r.forced and (r.status >= 300 or r.pod not in evicted))
+    first_refusal = min(refusals, default=math.inf)
     for removal in removals:
         if removal.overrode and removal.time < machine.last_moment:
-            since = min(first_refusal, removal.time)
+            since = max(min(first_refusal, removal.time), _last_progress(pods, removal.time, seen))
             tried = removal.time - since - seen.time_disturbed(STOPS_THE_CLOCKS, since, removal.time)
             if tried < PATIENCE - CLOCK_STEP:
                 yield "budget overridden early", f"{removal.pod}, after {tried:.1f} s of {PATIENCE} s"
 
 
+def _last_progress(pods: list[PodRecord], moment: float, seen: Evidence) -> float:
+    """Return the time of the last eviction of a pod that the drain must have seen leave before that moment."""
+    return max(
+        (
+            pod.deleted
+            for pod in pods
+            if pod.evicted and pod.deleted and (pod.stopped or math.inf) < moment - CLOCK_STEP
+            if not seen.is_disturbed(HIDES_PROGRESS, pod.deleted - AFTERMATH, moment)
+        ),
+        default=0,
+    )
+
+
 def _grace(machine: Machine, pods: list[PodRecord], removals: list[Removal]) -> Findings:
     removed = {removal.pod for removal in removals if removal.status < 300}
     for pod in pods:
-        if pod.name not in removed or pod.ready is None or pod.killed:
+        if pod.name not in removed or pod.ready is None or pod.killed or machine.loses_pods:
             continue
         due = GRACE
         if machine.reclaimed and pod.deleted:

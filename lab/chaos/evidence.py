@@ -24,6 +24,8 @@ PROMISES = {
         "reclaimed while pods ran",
         "abandoned without cause",
     ),
+    "No pod dies with its machine without SIGTERM": ("pod died without SIGTERM",),
+    "No pod or Node of an instance that is not leaving is touched": ("bystander touched",),
     "A budget is overridden only after the patience or at a deadline, and with grace": (
         "budget overridden early",
         "pod got no SIGTERM",
@@ -72,6 +74,14 @@ class Machine:
     volumes: dict[str, float | None] = field(default_factory=dict)
     # Each target is a target group's ARN and a port.
     targets: list[tuple[str, int]] = field(default_factory=list)
+    neighbour: str | None = None  # This kind of neighbour meddled with the machine's termination.
+    former_node: str | None = None  # The machine's Node had this name before it registered under another.
+    named: float = 0  # This is when the machine took over the name of another machine's Node.
+
+    @property
+    def loses_pods(self) -> bool:
+        """Whether a neighbour ends the machine's pods, or keeps signals from them, whatever the workers do."""
+        return self.neighbour in ("kubelet-hung", "node-renamed", "name-taken")
 
     @property
     def last_moment(self) -> float:
@@ -97,6 +107,17 @@ class Removal:
 
 
 @dataclass(frozen=True)
+class Touch:
+    """A worker's request to change a pod or a Node in any way, from the API server's audit log."""
+
+    time: float
+    verb: str
+    resource: str  # Examples are "nodes" and "pods/eviction".
+    name: str
+    status: int
+
+
+@dataclass(frozen=True)
 class Disturbance:
     kind: str
     began: float
@@ -118,6 +139,24 @@ class Evidence:
     exits: list[tuple[str, int]] = field(default_factory=list)
     # The runs of these instances were still open at the end.
     unfinished: list[str] = field(default_factory=list)
+    touches: list[Touch] = field(default_factory=list)
+
+    def machine_named(self, node: str, moment: float) -> Machine | None:
+        """Return the machine that the Node of this name stood for at that moment."""
+        owners = (m for m in self.machines if node in (m.node, m.former_node) and m.named <= moment)
+        return max(owners, key=lambda machine: machine.named, default=None)
+
+    def pods_by_machine(self) -> list[tuple[Machine, list[PodRecord]]]:
+        def host(pod: PodRecord) -> str:
+            machine = None if pod.instance else self.machine_named(pod.node, pod.created)
+            return machine.id if machine else pod.instance or ""
+
+        pods = by(self.pods, host)
+        return [(machine, pods[machine.id]) for machine in self.machines]
+
+    def removals_by_instance(self) -> defaultdict[str, list[Removal]]:
+        host_of = {pod.name: machine.id for machine, pods in self.pods_by_machine() for pod in pods}
+        return by(self.removals, lambda removal: host_of.get(removal.pod, ""))
 
     def removals_by_node(self) -> defaultdict[str, list[Removal]]:
         node_of = {pod.name: pod.node for pod in self.pods}

@@ -32,9 +32,10 @@ class Faults:
         """Carry out a fault, and return when it is over."""
         if outage := self._outage(fault):
             with outage:
-                began = time.time()
+                began, self._stage.outage = time.time(), fault.kind
                 on_begin()
                 self._sit_out(fault)
+                self._stage.outage = ""
                 self._note(fault.kind, began)
             return
         began = time.time()

@@ -11,29 +11,31 @@ from lab.chaos.script import GUARDED, PATIENT
 LOSES_THE_COUNT = ("sig", "temporal-", "kubernetes-", "run-terminated", "slots-terminated")
 # A slot workflow that was terminated is started again within this time.
 SLOTS_RETURN = 10
+# A Deployment whose pod a neighbour has ended may have no ready replica for this long.
+RECOVERY = 5
 
 
 def check_moves(seen: Evidence) -> Iterator[Violation]:
     yield from _surges(seen)
-    asked = {node: min(each.time for each in its) for node, its in seen.removals_by_node().items()}
+    asked = {host: min(each.time for each in its) for host, its in seen.removals_by_instance().items()}
     for machine in seen.machines:
         if machine.group == PATIENT and machine.doomed and machine.replacement:
             due = min(machine.replacement.ready or math.inf, machine.doomed + CAPACITY_WAIT)
-            if asked.get(machine.node, math.inf) < due:
+            if asked.get(machine.id, math.inf) < due:
                 yield Violation("drained without capacity", machine.id, f"before {machine.replacement.id}")
     for machine, resumed in due_holds(seen):
-        if asked.get(machine.node, math.inf) < resumed:
+        if asked.get(machine.id, math.inf) < resumed:
             yield Violation("drained in a held group", machine.id, f"after {HOLD_AFTER_FORCED} forced drains")
 
 
 def due_holds(seen: Evidence) -> Iterator[tuple[Machine, float]]:
     """Find the terminations that began while their group should have been held, and when each hold ended."""
-    removals = seen.removals_by_node()
+    removals = seen.removals_by_instance()
     guarded = [machine for machine in seen.machines if machine.group == GUARDED]
     counted = [
         (forced, released)
         for machine in guarded
-        if (forced := min((each.time for each in removals[machine.node] if each.overrode), default=None))
+        if (forced := min((each.time for each in removals[machine.id] if each.overrode), default=None))
         and (released := machine.answered(TERMINATE_HOOK))
         and not seen.is_disturbed(LOSES_THE_COUNT, forced, released)
     ]
@@ -50,13 +52,16 @@ def due_holds(seen: Evidence) -> Iterator[tuple[Machine, float]]:
 
 
 def _surges(seen: Evidence) -> Iterator[Violation]:
-    machines = {machine.node: machine for machine in seen.machines}
+    hosts = {pod.uid: machine for machine, pods in seen.pods_by_machine() for pod in pods}
     for app, pods in by(seen.pods, lambda pod: pod.labels.get("app", "")).items():
         if not app.startswith(SURGE_LABEL):
             continue
         spans = [(p, p.ready, min(p.deleted or math.inf, p.stopped or math.inf)) for p in pods if p.ready]
+        wrecked = [lost for pod, _, lost in spans if hosts[pod.uid].loses_pods]
         for pod, _, lost in spans:
-            machine = machines[pod.node]
+            machine = hosts[pod.uid]
+            if any(moment <= lost < moment + RECOVERY for moment in wrecked):
+                continue
             # A Spot deadline overrides a surge.
             is_hurried = machine.reclaimed is not None and lost >= machine.last_moment
             if lost < math.inf and not is_hurried and not any(a <= lost < b for _, a, b in spans):

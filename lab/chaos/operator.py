@@ -1,7 +1,7 @@
 """Plays a wedged run and a bad roll, and the operator who ends them. Both overlap the faults that follow."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
 from temporalio.api.common.v1 import Payload
@@ -13,6 +13,7 @@ from lab.chaos import scale
 from lab.chaos.evidence import TERMINATE_HOOK, Disturbance, Machine
 from lab.chaos.script import Termination
 from lab.chaos.stage import Stage
+from lab.chaos.stories import advance, wait
 from lab.site import Site
 from lab.site.runs import workflow_id
 
@@ -56,7 +57,7 @@ class Operator:
         self.stories.append(self._bad_roll(plans) if kind == "bad-roll" else self._wedge(*plans))
 
     def tend(self) -> None:
-        self.stories = [story for story in self.stories if next(story, "over") is None]
+        self.stories = advance(self.stories)
 
     def _wedge(self, plan: Termination) -> Iterator[None]:
         site, victim = self._site, (yield from self._victim(plan))
@@ -66,13 +67,13 @@ class Operator:
             )
         )
         self._stage.doom(victim, plan).wedged_run = run.result_run_id
-        yield from _wait(seconds=scale.WEDGE)
+        yield from wait(seconds=scale.WEDGE)
         with unless_ended():
             site.run(site.client.get_workflow_handle(run.id, run_id=run.result_run_id).terminate())
 
     def _bad_roll(self, plans: Sequence[Termination]) -> Iterator[None]:
         """Force enough drains to have the group held, then start one more termination, which waits for `resume`."""
-        yield from _wait(lambda: not self._is_rolling)
+        yield from wait(lambda: not self._is_rolling)
         self._is_rolling, site, began = True, self._site, time.time()
         roll: list[Machine] = []
 
@@ -82,24 +83,24 @@ class Operator:
         for plan in plans[:-1]:
             roll.append(self._stage.doom((yield from self._victim(plan)), plan))
         pods = [pod for machine in roll for pod in site.records(on=machine.node)]
-        yield from _wait(lambda: all(pod.stopped for pod in pods))
+        yield from wait(lambda: all(pod.stopped for pod in pods))
         # A run that is terminated and started again now is itself held.
-        yield from _wait(is_released, scale.HOOK_TIMEOUT)
+        yield from wait(is_released, scale.HOOK_TIMEOUT)
         last = yield from self._victim(plans[-1])
         site.pod(f"held-{last.id}", last, grace=scale.GRACE)
         roll.append(self._stage.doom(last, plans[-1]))
         while (node := site.node(last)) and not node["spec"].get("unschedulable"):
-            yield from _wait(seconds=LOOK_INTERVAL)
-        yield from _wait(seconds=HOLD_WATCHED)
+            yield from wait(seconds=LOOK_INTERVAL)
+        yield from wait(seconds=HOLD_WATCHED)
         self.resumes.append(time.time())
         while not self._resume(slots_id(site), {"group": last.group}):
-            yield from _wait(seconds=LOOK_INTERVAL)
+            yield from wait(seconds=LOOK_INTERVAL)
         while not is_released():
             # A new slot workflow does not know which runs the old one held.
             if any(fault.kind == "slots-terminated" and fault.ended > began for fault in self._faults):
                 for machine in roll:
                     self._resume(machine.id)
-            yield from _wait(is_released, LOOK_INTERVAL)
+            yield from wait(is_released, LOOK_INTERVAL)
         self._is_rolling = False
 
     def _resume(self, target: str, *payload: object) -> bool:
@@ -112,9 +113,3 @@ class Operator:
         while not (victim := self._stage.victim(plan)):
             yield
         return victim
-
-
-def _wait(condition: Callable[[], bool] = bool, seconds: float = float("inf")) -> Iterator[None]:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        yield

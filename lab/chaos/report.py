@@ -46,6 +46,8 @@ def count_faults(seen: Evidence) -> dict[str, int]:
     counts["bad-roll"] = len(seen.resumes)
     for machine in seen.machines:
         counts["run-wedged"] += bool(machine.wedged_run)
+        if machine.neighbour:
+            counts[machine.neighbour] += 1
         if machine.doomed and machine.reclaimed:
             is_away = seen.is_disturbed(("temporal-",), machine.doomed, machine.doomed)
             counts["spot-notice-without-temporal" if is_away else "spot-notice"] += 1

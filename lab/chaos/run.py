@@ -3,17 +3,19 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import datetime
 
-from lab.chaos import scale
+from lab.chaos import audit, scale
 from lab.chaos.crew import Crew
-from lab.chaos.evidence import Evidence, Removal
+from lab.chaos.evidence import Evidence
 from lab.chaos.faults import Faults
+from lab.chaos.guards import Guards
+from lab.chaos.neighbours import Neighbour
 from lab.chaos.operator import Operator
-from lab.chaos.script import NEED_AN_OPERATOR, Episode, Termination
+from lab.chaos.script import CALM, NEED_AN_OPERATOR, Episode, Termination
 from lab.chaos.stage import Stage
+from lab.chaos.stories import advance
 from lab.site import Site
 
 TICK = 0.1
@@ -39,10 +41,16 @@ class Run:
         self._crew = Crew(site, [*scale.WORKER_FLAGS, f"--max-drain-concurrency={max(2, at_once * 2 // 3)}"])
         self._faults = Faults(site, self.stage, self._crew)
         self._operator = Operator(site, self.stage, self._faults.history)
+        self._guards = Guards(site)
+        self._neighbours: list[Iterator[None]] = []
         self._fault: Future[None] | None = None
 
     def play(self, script: Sequence[Episode]) -> None:
-        with ThreadPoolExecutor(1, thread_name_prefix="lab-chaos") as background:
+        neighbours = {plan.neighbour for episode in script for plan in episode.before if plan.neighbour}
+        with (
+            self._guards.serving(neighbours),
+            ThreadPoolExecutor(1, thread_name_prefix="lab-chaos") as background,
+        ):
             try:
                 for episode in script:
                     self._play(episode, background)
@@ -59,10 +67,12 @@ class Run:
     def evidence(self) -> Evidence:
         site = self._site
         site.cloud.settle()
+        touches = audit.touches(site)
         return Evidence(
             machines=list(self.stage.machines.values()),
             pods=site.records(),
-            removals=_removals(site),
+            removals=audit.removals(touches),
+            touches=touches,
             calls=[call for call in list(site.cloud.calls) if call.access_key == site.access_key],
             disturbances=self._faults.history,
             resumes=self._operator.resumes,
@@ -80,7 +90,7 @@ class Run:
             self._wait_for_calm()
         for plan in episode.before[-1:]:
             self._start(plan)
-        if kind not in (*NEED_AN_OPERATOR, "spot-notice"):
+        if kind not in (*NEED_AN_OPERATOR, "spot-notice", CALM):
             self._pause(episode.fault.delay)
             begun = threading.Event()
             self._fault = fault = background.submit(self._faults.inflict, episode.fault, begun.set)
@@ -97,6 +107,10 @@ class Run:
     def _start(self, plan: Termination) -> None:
         self._wait(lambda: self.stage.victim(plan), f"an instance of {plan.group} to be in service")
         if victim := self.stage.victim(plan):
+            if plan.neighbour:
+                self._neighbours += advance(
+                    [Neighbour(self._site, self.stage, self._guards, victim, plan).story()]
+                )
             self.stage.doom(victim, plan)
 
     def _wait_for_calm(self) -> None:
@@ -117,6 +131,7 @@ class Run:
             self.stage.tend()
             self._crew.tend()
             self._operator.tend()
+            self._neighbours = advance(self._neighbours)
             if condition():
                 return
             if time.monotonic() > deadline:
@@ -139,19 +154,3 @@ async def _instance_of(site: Site, run_id: str) -> str | None:
         if match := re.search(r"i-[0-9a-f]+$", run.id):
             return match[0]
     return None
-
-
-def _removals(site: Site) -> list[Removal]:
-    removals = []
-    for event in site.lab.audit_events():
-        target, status = event.get("objectRef", {}), event.get("responseStatus", {}).get("code")
-        is_removal = event["verb"] == "delete" or target.get("subresource") == "eviction"
-        if (
-            status
-            and is_removal
-            and target.get("resource") == "pods"
-            and site.name in event["user"]["username"]
-        ):
-            arrived = datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp()
-            removals.append(Removal(arrived, target["name"], event["verb"] == "delete", status))
-    return removals

@@ -19,6 +19,12 @@ LONGEST_TEMPORAL_OUTAGE = 2 * HOOK_TIMEOUT
 WEDGE = 1.5 * HOOK_TIMEOUT
 CAPACITY_WAIT = 6
 HOLD_AFTER_FORCED = 2
+# A webhook that hangs is given up after this long. One that objects only briefly does so for less than the patience.
+WEBHOOK_TIMEOUT = 3
+BRIEF_OBJECTION = 3
+STARTUP_TAINT_TIME = 1.5
+# A pod that lands this soon before a release may have come after the run's last look at the node.
+LAST_LOOK = 1
 # No fault causes a delay this long, so a chaos run in which nothing ends for this long is stuck.
 STALL = 180
 

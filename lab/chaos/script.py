@@ -5,6 +5,7 @@ They come one after another, because the promises do not cover every pair. Only 
 instance or group go on beside the others.
 """
 
+import itertools
 import math
 import random
 from collections.abc import Collection, Iterator
@@ -33,6 +34,27 @@ DURATIONS: dict[str, tuple[float, float]] = {
     "spot-notice": (0, 0),
 }
 KINDS = tuple(DURATIONS)
+# A neighbour meddles with one termination, so it goes on beside any fault.
+NEIGHBOURS = (
+    "eviction-denied",
+    "eviction-failing",
+    "eviction-hung",
+    "eviction-dry-run",
+    "cordon-denied",
+    "cordon-dropped",
+    "uncordon",
+    "kubelet-hung",
+    "node-registered-again",
+    "node-renamed",
+    "name-taken",
+    "no-provider-id",
+    "startup-taint",
+    "storage-operator",
+    "rolling-operator",
+    "stale-attachment",
+)
+NEIGHBOUR_SPACING = 7  # One termination in this many has a neighbour.
+CALM = "calm"  # A script that has only neighbours is one episode of this kind, in which nothing fails.
 LONG_OUTAGES = ("temporal-cut", "temporal-hung", "kubernetes-cut", "kubernetes-hung")
 NEED_AN_OPERATOR = ("run-wedged", "bad-roll")
 # There is one fault of each kind in this many terminations. The more work a kind stops, the less often it comes.
@@ -65,6 +87,9 @@ class Termination:
     stuck_pod: bool = False  # The node gets a pod whose budget never allows an eviction.
     volume_lingers: float | None = None  # A volume's attachment outlives its pod by this many seconds.
     only_replica: bool = False  # The node of the group's one-replica Deployment is preferred.
+    neighbour: str | None = None
+    lasting: bool = False  # The neighbour's webhook never relents, or its hung kubelet stays Ready.
+    in_outage: bool = False  # The neighbour acts while the workers cannot reach the API server.
 
 
 @dataclass(frozen=True)
@@ -86,9 +111,10 @@ class TooFewTerminations(ValueError):
     pass
 
 
-def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -> list[Episode]:
+def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS + NEIGHBOURS) -> list[Episode]:
     dice = random.Random(seed)
     episodes = [_episode(dice, kind) for kind in _choose_faults(seed, terminations, kinds)]
+    episodes = episodes or [Episode(Fault(CALM, 0, 0, 0))]
     dice.shuffle(episodes)
     if outage := next((each for each in episodes if each.fault.kind.startswith("temporal")), None):
         # The reclaim comes before Temporal is back, so only the lifeline can have drained the node.
@@ -100,9 +126,36 @@ def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS) -
     # Each episode's terminations start while the fault before it lasts, so they go where there is time.
     room = [2 + (0 if fault.kind in LONG_OUTAGES else fault.seconds) for fault in (e.fault for e in episodes)]
     room = [2, *room[:-1]]
-    for _ in range(terminations - needed):
-        dice.choices(episodes, room)[0].before.insert(0, _termination(dice))
+    neighbours = _choose_neighbours(dice, terminations, terminations - needed, kinds)
+    for place in range(terminations - needed):
+        [episode] = dice.choices(episodes, room)
+        plan = _termination(dice)
+        episode.before.insert(0, _meddled(dice, plan, neighbours[place]) if place in neighbours else plan)
+    # The first outage of the API server tests the patience. Every second one hides a change of Node instead.
+    for episode in [each for each in episodes if each.fault.kind.startswith("kubernetes-")][1::2]:
+        if "name-taken" in kinds:
+            episode.before[-1] = replace(_meddled(dice, episode.before[-1], "name-taken"), in_outage=True)
     return episodes
+
+
+def _choose_neighbours(dice: random.Random, total: int, spare: int, kinds: Collection[str]) -> dict[int, str]:
+    """Give kinds of neighbour, in turn, to some of the terminations that no fault needs."""
+    allowed = [kind for kind in NEIGHBOURS if kind in kinds]
+    if not allowed:
+        return {}
+    dice.shuffle(allowed)
+    count = min(spare, max(len(allowed), total // NEIGHBOUR_SPACING))
+    return dict(zip(dice.sample(range(spare), count), itertools.cycle(allowed)))
+
+
+def _meddled(dice: random.Random, plan: Termination, neighbour: str) -> Termination:
+    # Only these two groups wait for a new Node. A neighbour that needs a volume brings its own.
+    group = dice.choice([BALANCED, PATIENT]) if neighbour == "startup-taint" else plan.group
+    copies = plan.copies if group == plan.group else 1
+    lasting = dice.random() < 0.5
+    return replace(
+        plan, group=group, copies=copies, volume_lingers=None, neighbour=neighbour, lasting=lasting
+    )
 
 
 def _choose_faults(seed: int, terminations: int, kinds: Collection[str]) -> Iterator[str]:

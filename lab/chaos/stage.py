@@ -1,7 +1,7 @@
 """The cluster of a chaos run, and stand-ins for the controllers that the lab otherwise lacks.
 
-It boots replacements and detaches volumes itself, noting the time before each request, so that no worker
-can have learnt of either sooner than the evidence says.
+It boots replacements itself, noting the time before each request, so that no worker can have learnt of
+one sooner than the evidence says.
 """
 
 import math
@@ -13,10 +13,11 @@ from lab.aws import Group, Instance
 from lab.chaos import scale
 from lab.chaos.evidence import LAUNCH_HOOK, OUR_HOOKS, SURGE_LABEL, TERMINATE_HOOK, Machine
 from lab.chaos.script import BALANCED, GROUPS, GUARDED, PATIENT, PLAIN, SHARED, UNANNOUNCED, Termination
-from lab.kubelets import PodRecord
+from lab.chaos.volumes import ATTACHMENTS as ATTACHMENTS
+from lab.chaos.volumes import Volume
 from lab.site import Site
 
-ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+STARTUP_TAINT = "efs.csi.aws.com/agent-not-ready"
 PORTS = (80, 443)
 # These are the seconds from an instance's launch until its Node registers, and from then until it is Ready.
 BOOT, WARM_UP = 0.5, 1.5
@@ -34,6 +35,8 @@ class Stage:
     def __init__(self, site: Site, at_once: int) -> None:
         self.machines: dict[str, Machine] = {}
         self.doomed: list[Machine] = []
+        self.outage = ""  # This is the kind of the outage that is under way, if any.
+        self.slow_to_start: set[str] = set()  # The Nodes of these instances get a start-up taint.
         self._site = site
         self._chores: list[Chore] = []
         self._target_group = site.cloud.create_target_group(site.name, delay=scale.DEREGISTRATION_DELAY)
@@ -79,7 +82,7 @@ class Stage:
         if plan.stuck_pod:
             site.pod(f"stuck-{instance.id}", instance, stop=1, grace=scale.GRACE, labels={"app": "stuck"})
         if plan.volume_lingers:
-            self._attach(instance, machine, plan.volume_lingers)
+            self._chores.append(Volume(site, instance, machine, plan.volume_lingers).detach_if_due)
         self.doomed.append(machine)
         self._meet_newcomers(self.groups[plan.group])
         machine.doomed, machine.copies = time.time(), plan.copies
@@ -88,7 +91,18 @@ class Stage:
         else:
             site.cloud.terminate(instance.id, replace=True, notify=plan.copies > 0, copies=plan.copies)
             machine.replacement = next(iter(self._meet_newcomers(self.groups[plan.group])), None)
+        if plan.neighbour == "startup-taint" and machine.replacement:
+            self.slow_to_start.add(machine.replacement.id)
         return machine
+
+    def add_namesake(self, of: Machine) -> Instance:
+        """Register a new instance under the name of a Node that has been removed."""
+        named, instance = time.time(), self._site.instance(self.groups[of.group], of.node)
+        machine = self._note(instance)
+        machine.named = named
+        self._serve(instance, machine)
+        self._site.lab.kubelets.revive(machine.node)
+        return instance
 
     def _meet_newcomers(self, group: Group) -> list[Machine]:
         new = [instance for instance in list(group.members.values()) if instance.id not in self.machines]
@@ -132,7 +146,12 @@ class Stage:
     def _boot(self, instance: Instance, machine: Machine) -> bool:
         if time.time() < instance.launched + BOOT:
             return False
-        self._site.lab.kubelets.join(instance)
+        kubelets = self._site.lab.kubelets
+        kubelets.startup_taints[instance.group] = (
+            {STARTUP_TAINT: None} if instance.id in self.slow_to_start else {}
+        )
+        kubelets.join(instance)
+        del kubelets.startup_taints[instance.group]
         due = time.time() + (SLOW_WARM_UP if instance.group == PATIENT else WARM_UP)
         self._chores.append(partial(self._warm_up, instance, machine, due))
         return True
@@ -140,9 +159,20 @@ class Stage:
     def _warm_up(self, instance: Instance, machine: Machine, due: float) -> bool:
         if time.time() < due:
             return False
-        if not instance.is_dead:
+        if instance.is_dead:
+            return True
+        if instance.id in self.slow_to_start:
+            self._chores.append(partial(self._untaint, instance, machine, due + scale.STARTUP_TAINT_TIME))
+        else:
             self._serve(instance, machine)
-            self._site.lab.kubelets.revive(machine.node)
+        self._site.lab.kubelets.revive(machine.node)
+        return True
+
+    def _untaint(self, instance: Instance, machine: Machine, due: float) -> bool:
+        if time.time() < due:
+            return False
+        self._serve(instance, machine)
+        self._site.lab.kubelets.remove_taint(machine.node, STARTUP_TAINT)
         return True
 
     def _serve(self, instance: Instance, machine: Machine) -> None:
@@ -150,18 +180,3 @@ class Stage:
         for port in PORTS if instance.group == BALANCED else ():
             self._site.cloud.register(self._target_group, instance.id, port)
             machine.targets.append((self._target_group, port))
-
-    def _attach(self, instance: Instance, machine: Machine, lingers: float) -> None:
-        site, name = self._site, f"data-{instance.id}"
-        spec = {"attacher": "lab", "nodeName": machine.node, "source": {"persistentVolumeName": name}}
-        site.kube.create(ATTACHMENTS, {"metadata": {"name": name}, "spec": spec})
-        machine.volumes[name] = None
-        uid = site.pod(name, instance, stop=1, grace=scale.GRACE)["metadata"]["uid"]
-        self._chores.append(partial(self._detach, machine, site.lab.kubelets.history[uid], lingers))
-
-    def _detach(self, machine: Machine, pod: PodRecord, lingers: float) -> bool:
-        if time.time() < (pod.stopped or math.inf) + lingers:
-            return False
-        machine.volumes[pod.name] = time.time()
-        self._site.kube.delete(f"{ATTACHMENTS}/{pod.name}")
-        return True

@@ -23,6 +23,7 @@ from lab.chaos.takeovers import Takeovers
 from lab.lab import Lab
 from lab.site import Site
 from lab.site.runs import workflow_id
+from lab.site.workers import PRODUCT_FOLDER
 
 Say = Callable[[str], None]
 
@@ -33,8 +34,11 @@ MOST_HISTORIES_KEPT = 20
 NEED_THE_END = ("hook never completed", "stalled")
 
 
-def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say: Say) -> Report:
+def hold_trial(
+    lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say: Say, product: Path = PRODUCT_FOLDER
+) -> Report:
     with lab.site("chaos") as site:
+        site.product = product
         run = Run(site, at_once, say)
         began = time.time()
         run.play(script)
@@ -52,8 +56,11 @@ def hold_trial(lab: Lab, seed: int, script: Sequence[Episode], at_once: int, say
         return Report(seed, seconds, len(ended), *counts, violations, logs, run.interrupted)
 
 
-def time_takeovers(lab: Lab, seed: int, rounds: int, say: Say) -> dict[str, list[float]]:
+def time_takeovers(
+    lab: Lab, seed: int, rounds: int, say: Say, product: Path = PRODUCT_FOLDER
+) -> dict[str, list[float]]:
     with ExitStack() as proxies, lab.site("takeovers", direct=True) as site:
+        site.product = product
         return Takeovers(site, proxies).measure(rounds, seed, say)
 
 

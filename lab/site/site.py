@@ -54,6 +54,7 @@ class Site(Neighbours, Runs, Links):
         self.access_key = f"LAB{secrets.token_hex(8).upper()}"
         self.folder = lab.folder / f"{self.name}-{secrets.token_hex(2)}"
         self.started_workers: list[Worker] = []
+        self.product = PRODUCT_FOLDER  # The site's workers and commands run from this checkout.
         self._intercept, self._direct = intercept, direct
         self._rules, self._policy = rules, policy
         self._temporal_namespace = temporal_namespace or self.name
@@ -141,7 +142,7 @@ class Site(Neighbours, Runs, Links):
             file = self.folder / f"worker-{number}.yaml"
             file.write_text(yaml.safe_dump(config))
             options += ["--config", str(file)]
-        worker = Worker(options, args, self.folder / f"worker-{number}.log", self.env(env))
+        worker = Worker(options, args, self.folder / f"worker-{number}.log", self.env(env), self.product)
         self.started_workers.append(worker)
         if wait:
             worker.wait_ready()
@@ -170,7 +171,7 @@ class Site(Neighbours, Runs, Links):
             input=input or "",
             # If the command is `serve`, it would otherwise listen on every interface.
             env=self.env({"LIFECYCLE_MANAGER_LISTEN": f"{LOOPBACK}:{free_port()}", **(env or {})}),
-            cwd=PRODUCT_FOLDER,
+            cwd=self.product,
             capture_output=True,
             text=True,
             timeout=timeout,

@@ -18,10 +18,15 @@ PRODUCT_FOLDER = Path(__file__).parents[2]
 
 class Worker(Process):
     def __init__(
-        self, options: Sequence[str], args: Sequence[str], log: Path, env: Mapping[str, str]
+        self,
+        options: Sequence[str],
+        args: Sequence[str],
+        log: Path,
+        env: Mapping[str, str],
+        product: Path = PRODUCT_FOLDER,
     ) -> None:
         listen = f"{LOOPBACK}:{free_port()}"
-        super().__init__([*PRODUCT, "serve", *options, "--listen", listen, *args], log, env, PRODUCT_FOLDER)
+        super().__init__([*PRODUCT, "serve", *options, "--listen", listen, *args], log, env, product)
         self.url = f"http://{listen}"
         self.identity = f"{self.pid}@{socket.gethostname()}"
 

@@ -15,6 +15,7 @@ from lab.chaos.evidence import (
     Evidence,
     Machine,
     Removal,
+    Touch,
 )
 from lab.chaos.scale import CAPACITY_WAIT, GRACE, PATIENCE
 from lab.chaos.script import GUARDED, PATIENT
@@ -51,6 +52,7 @@ class Story:
         self.old.volumes, self.old.targets = {"data": 140}, [("arn", 80)]
         self.web, self.stuck = pod("web", "old", 105), pod("stuck", "old", 105 + PATIENCE)
         self.only = pod("only-1", "old", 108, app="only-replica")
+        self.web.evicted = True
         self.surged = pod("only-2", "new", app="only-replica", ready=107)
         targets = {"TargetGroupArn": "arn", "Targets": [{"Id": "i-old", "Port": 80}]}
         self.deregistration = Call(104, "key", "elasticloadbalancing", "DeregisterTargets", targets)
@@ -88,9 +90,28 @@ class Story:
     def repeat_completion(self, **how):
         self.seen.calls.append(hook_call(COMPLETE, RELEASED + 1, **{"error": "ValidationError", **how}))
 
-    def reclaim_under_a_pod(self):
+    def reclaim_under_a_pod(self, sigterm=None):
         self.old.reclaimed = 130
-        self.seen.pods.append(replace(pod("late", "old"), killed=True, stopped=130))
+        self.seen.pods.append(replace(pod("late", "old"), killed=True, stopped=130, sigterm=sigterm))
+
+    def leave_a_pod(self, neighbour=None, **fate):
+        self.old.neighbour = neighbour
+        self.seen.pods.append(replace(pod("left", "old"), **fate))
+
+    def touch(self, resource, name, time=120, status=200):
+        self.seen.touches.append(Touch(time, "patch", resource, name, status))
+
+    def give_the_name_away(self):
+        """From 120 on, the Node `old` stands for `i-namesake`, which runs a pod."""
+        self.seen.machines.append(Machine("i-namesake", "old", PATIENT, ready=120, named=120))
+        self.seen.pods.append(replace(pod("theirs", "old"), created=121, instance="i-namesake"))
+
+    def evict_a_pod_late(self):
+        self.seen.pods.append(replace(pod("slow", "old", 109), evicted=True))
+
+    def accept_an_eviction_as_a_dry_run(self):
+        refusal = Removal(105, "stuck", False, 429)
+        self.seen.removals[self.seen.removals.index(refusal)] = replace(refusal, status=201)
 
     def found(self):
         return [(violation.kind, violation.subject) for violation in check(self.seen)]
@@ -98,7 +119,24 @@ class Story:
 
 WRONGS = [
     ("released while pods ran", "i-old", lambda s: setattr(s.web, "stopped", RELEASED + 1)),
-    ("released while pods ran", "i-old", lambda s: s.seen.pods.append(pod("missed", "old"))),
+    ("released while pods ran", "i-old", lambda s: s.leave_a_pod(ready=None)),
+    ("pod died without SIGTERM", "i-old", Story.leave_a_pod),
+    ("pod died without SIGTERM", "i-old", Story.reclaim_under_a_pod),
+    ("pod died without SIGTERM", "i-old", lambda s: s.leave_a_pod(sigterm=RELEASED + 1)),
+    ("pod died without SIGTERM", "i-old", lambda s: s.leave_a_pod("uncordon", created=RELEASED - 2)),
+    ("pod died without SIGTERM", "i-old", lambda s: s.leave_a_pod("kubelet-hung")),
+    ("pod died without SIGTERM", "i-old", lambda s: s.leave_a_pod("kubelet-hung", deleted=RELEASED - 1)),
+    (
+        "pod died without SIGTERM",
+        "i-old",
+        lambda s: s.leave_a_pod("node-renamed", node="x", instance="i-old"),
+    ),
+    ("bystander touched", "i-new", lambda s: s.touch("nodes", "new")),
+    ("bystander touched", "i-new", lambda s: s.touch("pods/status", "only-2")),
+    ("bystander touched", "i-new", lambda s: s.touch("pods/eviction", "only-2", status=429)),
+    ("bystander touched", "i-old", lambda s: s.touch("nodes", "old", time=99)),
+    ("bystander touched", "i-namesake", lambda s: (s.give_the_name_away(), s.touch("nodes", "old", 125))),
+    ("bystander touched", "i-namesake", lambda s: (s.give_the_name_away(), s.touch("pods", "theirs", 125))),
     ("released while volumes were attached", "i-old", lambda s: s.old.volumes.update(data=RELEASED + 1)),
     ("released while volumes were attached", "i-old", lambda s: s.old.volumes.update(data=None)),
     ("released before targets had drained", "i-old", lambda s: s.old.targets.append(("arn", 443))),
@@ -112,10 +150,11 @@ WRONGS = [
         "i-old",
         lambda s: setattr(s.deregistration, "error", "Throttling"),
     ),
-    ("reclaimed while pods ran", "i-old", Story.reclaim_under_a_pod),
+    ("reclaimed while pods ran", "i-old", lambda s: s.reclaim_under_a_pod(sigterm=129)),
     ("abandoned without cause", "i-old", lambda s: setattr(s.hook, "outcome", "ABANDON")),
     ("budget overridden early", "i-old", lambda s: s.move_removal("stuck", 107)),
     ("budget overridden early", "i-old", lambda s: s.disturb("temporal-cut", 106, 111)),
+    ("budget overridden early", "i-old", Story.evict_a_pod_late),
     ("pod got no SIGTERM", "i-old", lambda s: setattr(s.stuck, "sigterm", None)),
     ("grace cut short", "i-old", lambda s: setattr(s.stuck, "grace", GRACE - 1)),
     ("hook expired", "i-old", lambda s: setattr(s.hook, "outcome", "expired")),
@@ -142,6 +181,22 @@ WRONGS = [
 
 # Each entry would be a violation, but for the one circumstance that excuses it.
 EXCUSES = {
+    "a hung kubelet sends no signal": lambda s: s.leave_a_pod("kubelet-hung", deleted=RELEASED - GRACE),
+    "a pod landed after the last look": lambda s: s.leave_a_pod("uncordon", created=RELEASED - 0.1),
+    "the Node was still the leaving instance's": lambda s: (
+        s.give_the_name_away(),
+        s.touch("nodes", "old", 119),
+    ),
+    "a precondition kept the request from a namesake": lambda s: (
+        s.give_the_name_away(),
+        s.touch("nodes", "old", 125, status=409),
+    ),
+    "patience runs from a dry run": Story.accept_an_eviction_as_a_dry_run,
+    "the worker died as a pod left": lambda s: (s.evict_a_pod_late(), s.disturb("sigkill", 109, 109)),
+    "a neighbour ended the only replica": lambda s: (
+        setattr(s.surged, "ready", 109),
+        setattr(s.old, "neighbour", "name-taken"),
+    ),
     "a reply was lost": lambda s: (s.repeat_completion(), setattr(s.completion, "fault", "lose_reply")),
     "the worker died as it completed": lambda s: (
         s.repeat_completion(),
@@ -179,6 +234,13 @@ def test_one_wrong_thing_is_one_violation_that_names_its_subject(kind, subject, 
     story = Story()
     spoil(story)
     assert story.found() == [(kind, subject)]
+
+
+def test_abandoning_an_instance_does_not_excuse_a_pod_that_had_no_sigterm():
+    story = Story()
+    story.hook.outcome = "ABANDON"
+    story.leave_a_pod()
+    assert ("pod died without SIGTERM", "i-old") in story.found()
 
 
 def test_every_kind_of_violation_is_shown_to_be_caught():

@@ -3,7 +3,7 @@ from click.testing import CliRunner
 
 from lab.chaos.command import chaos
 from lab.chaos.scale import SPOT_WARNING
-from lab.chaos.script import KINDS, write_script
+from lab.chaos.script import KINDS, NEIGHBOURS, write_script
 
 
 def test_a_seed_always_means_the_same_script_and_another_seed_another():
@@ -23,6 +23,26 @@ def test_two_seeds_have_every_fault_and_each_has_a_reclaim_while_temporal_is_awa
         for episode in script
         for plan in episode.during
     )
+
+
+def test_a_run_of_the_default_length_has_every_neighbour_and_a_long_one_hides_one_in_an_outage():
+    short, long = ([plan for each in write_script(1, count) for plan in each.before] for count in (60, 340))
+
+    assert {plan.neighbour for plan in short} == {None, *NEIGHBOURS}
+    assert [plan.neighbour for plan in long if plan.in_outage] == ["name-taken"]
+
+
+def test_a_neighbour_can_be_asked_for_without_any_fault():
+    [episode] = write_script(1, 3, ["uncordon"])
+
+    assert sorted(plan.neighbour or "" for plan in episode.before) == ["", "", "uncordon"]
+
+
+def test_a_product_folder_that_is_no_checkout_is_refused_before_the_lab_starts(tmp_path):
+    result = CliRunner().invoke(chaos, ["--product", str(tmp_path)])
+
+    assert result.exit_code == 2
+    assert "needs a checkout" in result.output and "Starting" not in result.output
 
 
 def test_too_few_terminations_for_the_faults_is_refused_before_the_lab_starts():

@@ -81,7 +81,7 @@ def registered_policy(kube: Kube, scope: Scope, allow: str, message: str, reason
         "matchConditions": [{"name": "scope", "expression": f"({is_probe}) || ({scope.condition()})"}],
         "validations": [{"expression": f"!({is_probe}) && ({allow})", "message": message, "reason": reason}],
     }
-    objects = {
+    objects: dict[str, Json] = {
         "validatingadmissionpolicies": {"spec": policy},
         "validatingadmissionpolicybindings": {"spec": {"policyName": name, "validationActions": ["Deny"]}},
     }

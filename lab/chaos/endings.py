@@ -1,0 +1,52 @@
+"""The checker's rules for what ends: a leaving instance's pods get SIGTERM, and nothing else is touched."""
+
+import math
+from collections.abc import Iterator
+
+from lab.chaos.evidence import TERMINATE_HOOK, Evidence, Machine, Violation
+from lab.chaos.scale import CLOCK_STEP, GRACE, LAST_LOOK
+from lab.kubelets import PodRecord
+
+# With these answers the API server says that the object which the request was meant for is gone.
+MISSED = (404, 409, 422)
+
+
+def check_pods_left(machine: Machine, pods: list[PodRecord], seen: Evidence) -> Iterator[tuple[str, str]]:
+    """Find the pods that still ran when the hook was answered, with either result, or the instance reclaimed."""
+    released, reclaimed = machine.answered(TERMINATE_HOOK) or math.inf, machine.reclaimed or math.inf
+    if released < reclaimed:
+        kind, end = "released while pods ran", released
+        left = [pod for pod in pods if pod.killed or (pod.stopped or math.inf) > end]
+    elif machine.doomed and machine.reclaimed:
+        if seen.is_disturbed(("kubernetes-",), machine.doomed, reclaimed):
+            return  # Nothing can drain a node without the API server.
+        kind, end = "reclaimed while pods ran", reclaimed
+        left = [pod for pod in pods if pod.killed]
+    else:
+        return
+    for pod in left:
+        if pod.created < end and not _is_beyond_help(pod, machine, end):
+            had_no_sigterm = pod.ready is not None and (pod.sigterm or math.inf) > end
+            yield "pod died without SIGTERM" if had_no_sigterm else kind, pod.name
+
+
+def _is_beyond_help(pod: PodRecord, machine: Machine, end: float) -> bool:
+    if machine.neighbour == "kubelet-hung":
+        # The pod was deleted and given its grace, but its kubelet sends no signal.
+        return (pod.deleted or math.inf) + GRACE - CLOCK_STEP <= end
+    # No look at a node can see a pod that a neighbour lands while the hook is being answered.
+    return machine.neighbour is not None and pod.created > max(end - LAST_LOOK, machine.doomed or 0)
+
+
+def check_bystanders(seen: Evidence) -> Iterator[Violation]:
+    """Find the requests about a pod or a Node whose instance was not leaving. A refused one counts too."""
+    hosts = {pod.name: machine for machine, pods in seen.pods_by_machine() for pod in pods}
+    found: dict[Violation, None] = {}
+    for touch in seen.touches:
+        is_node = touch.resource.startswith("nodes")
+        machine = seen.machine_named(touch.name, touch.time) if is_node else hosts.get(touch.name)
+        if machine and touch.status not in MISSED and touch.time < (machine.doomed or math.inf):
+            found[
+                Violation("bystander touched", machine.id, f"{touch.verb} {touch.resource} {touch.name}")
+            ] = None
+    yield from found
