@@ -15,11 +15,11 @@ from lab.kubelets import GROUP_LABEL
 from lab.processes import LOOPBACK, clean_environment, free_port
 from lab.servers import Servers
 from lab.shipped import iam_policy
-from lab.site.account import create_account
+from lab.site.account import create_account, product_users
 from lab.site.links import Links
+from lab.site.neighbours import Neighbours
 from lab.site.runs import Runs
 from lab.site.workers import PRODUCT, PRODUCT_FOLDER, Worker
-from lab.site.workloads import Workloads
 from lab.waiting import until
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Environment = Mapping[str, str | None]  # A value of None removes the variable.
 
 
-class Site(Workloads, Runs, Links):
+class Site(Neighbours, Runs, Links):
     """A context manager, made by `Lab.site`.
 
     intercept: pass the workers' Kubernetes requests through a proxy that can show and fail them.
@@ -54,12 +54,14 @@ class Site(Workloads, Runs, Links):
         self.access_key = f"LAB{secrets.token_hex(8).upper()}"
         self.folder = lab.folder / f"{self.name}-{secrets.token_hex(2)}"
         self.started_workers: list[Worker] = []
+        self.product = PRODUCT_FOLDER  # The site's workers and commands run from this checkout.
         self._intercept, self._direct = intercept, direct
         self._rules, self._policy = rules, policy
         self._temporal_namespace = temporal_namespace or self.name
         self._group_numbers = itertools.count(1)
         self._worker_numbers = itertools.count(1)
         self._groups: list[str] = []
+        self._product_users = product_users(self.name)
 
     def __enter__(self) -> Self:
         self.folder.mkdir()
@@ -140,7 +142,7 @@ class Site(Workloads, Runs, Links):
             file = self.folder / f"worker-{number}.yaml"
             file.write_text(yaml.safe_dump(config))
             options += ["--config", str(file)]
-        worker = Worker(options, args, self.folder / f"worker-{number}.log", self.env(env))
+        worker = Worker(options, args, self.folder / f"worker-{number}.log", self.env(env), self.product)
         self.started_workers.append(worker)
         if wait:
             worker.wait_ready()
@@ -169,7 +171,7 @@ class Site(Workloads, Runs, Links):
             input=input or "",
             # If the command is `serve`, it would otherwise listen on every interface.
             env=self.env({"LIFECYCLE_MANAGER_LISTEN": f"{LOOPBACK}:{free_port()}", **(env or {})}),
-            cwd=PRODUCT_FOLDER,
+            cwd=self.product,
             capture_output=True,
             text=True,
             timeout=timeout,
