@@ -1,5 +1,6 @@
 """Looks things up in the cluster and in AWS for a command, so that the operator needs no credentials for them."""
 
+import re
 from dataclasses import dataclass
 
 from temporalio import activity
@@ -11,6 +12,7 @@ from activities.services import Services
 
 # At most this many pods are named, which is twice the kubelet's default limit. The rest are counted.
 MOST_PODS_LISTED = 220
+_INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
 
 
 class Question(Value):
@@ -46,7 +48,11 @@ class LookupActivities:
     async def _view(self, target: str) -> NodeView | None:
         cluster = self.services.cluster
         await cluster.nodes.refresh()
-        node = cluster.node_of(target) or next((n for n in cluster.nodes.all() if n.name == target), None)
+        node = cluster.node_of(target)
+        if node is None and (named := cluster.node_named(target)):
+            (node,) = await cluster.identified([named])
+        elif node is None and _INSTANCE_ID.fullmatch(target):
+            node = await cluster.find_node(target)
         if node is None:
             return None
         pods = cluster.pods_on(node.ref)

@@ -2,11 +2,15 @@
 
 import time
 
+import structlog
+
 from activities.aws.clients import Aws, AwsError
 from activities.model.errors import Denied
 from activities.model.values import Value
 from activities.runtime.features import Feature
 from activities.runtime.tasks import SharedReads
+
+log = structlog.get_logger()
 
 # Runs that wait for capacity share a reading of their group until it is this many seconds old.
 READING_AGE = 3.0
@@ -15,6 +19,7 @@ READING_AGE = 3.0
 class GroupSize(Value):
     desired: int
     members: dict[str, int]  # This maps each instance that is not leaving to its weight.
+    retains_abandoned: bool = False
 
 
 class Groups:
@@ -23,6 +28,7 @@ class Groups:
         self._sizes = SharedReads(self._describe, keep=600)
         self._reading = Feature("read-groups")
         self._replacing = Feature("replace-instances")
+        self._said_retention_is_unknown = False
 
     async def size(self, group: str, since: float) -> GroupSize | None:
         """Return the group's size, or None if the group does not exist or the permission to read it is missing."""
@@ -33,6 +39,18 @@ class Groups:
             return None
         self._reading.works()
         return size
+
+    async def retains_abandoned(self, group: str) -> bool:
+        """Whether the group keeps an instance whose termination hook is abandoned. False if that may not be read."""
+        try:
+            size = await self._sizes.since(group, time.time() - READING_AGE)
+        except Denied as denied:
+            # The user turned nothing on that needs this permission, so no feature is reported as off.
+            if not self._said_retention_is_unknown:
+                log.info("groups are taken to terminate an abandoned instance", grant=denied.permission)
+            self._said_retention_is_unknown = True
+            return False
+        return size is not None and size.retains_abandoned
 
     async def replace(self, instance_id: str) -> str | None:
         """Have the group terminate the instance and launch another. Return the reason if that is refused."""
@@ -70,5 +88,7 @@ class Groups:
                 for member in found["Instances"]
                 if member["LifecycleState"].startswith(("Pending", "InService"))
             }
-            return GroupSize(desired=found["DesiredCapacity"], members=members)
+            triggers = found.get("InstanceLifecyclePolicy", {}).get("RetentionTriggers", {})
+            retains = triggers.get("TerminateHookAbandon", "").lower() == "retain"
+            return GroupSize(desired=found["DesiredCapacity"], members=members, retains_abandoned=retains)
         return None

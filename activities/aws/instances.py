@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from itertools import islice
 
 from activities.aws.clients import Aws, pages
@@ -18,6 +19,7 @@ class Instance(Value):
     state: str
     launched: Instant
     tags: dict[str, str]
+    dns_name: str = ""  # This is the private DNS name, which a terminated instance no longer has.
 
     @property
     def group(self) -> str | None:
@@ -30,6 +32,11 @@ class Instance(Value):
     @property
     def is_down(self) -> bool:
         return self.state not in ("pending", "running")
+
+    @property
+    def is_off(self) -> bool:
+        """Whether the machine can no longer write to a volume. One that is still stopping can."""
+        return self.state in ("stopped", "terminated")
 
 
 class Instances:
@@ -52,6 +59,13 @@ class Instances:
             self._batches.add(batch := asyncio.create_task(self._describe_batch()))
             batch.add_done_callback(self._batches.discard)
         return await asyncio.shield(self._asked[instance_id])
+
+    async def with_dns_names(self, dns_names: Collection[str]) -> dict[str, Instance]:
+        """Return the instances that have any of these private DNS names, by id."""
+        names, found = sorted(dns_names), {}
+        for start in range(0, len(names), BATCH):
+            found.update(await self._describe(names[start : start + BATCH], by="private-dns-name"))
+        return found
 
     async def group_tags(self, group: str) -> dict[str, str] | None:
         """Return the group's tags, or None if the permission to read them is missing."""
@@ -77,14 +91,15 @@ class Instances:
             for instance_id, answer in asked.items():
                 answer.set_result(found.get(instance_id))
 
-    async def _describe(self, ids: list[str]) -> dict[str, Instance]:
+    async def _describe(self, values: list[str], by: str = "instance-id") -> dict[str, Instance]:
         # Use a filter, because one unknown id in InstanceIds would fail the whole call.
-        filters = [{"Name": "instance-id", "Values": ids}]
+        filters = [{"Name": by, "Values": values}]
         return {
             item["InstanceId"]: Instance(
                 state=item["State"]["Name"],
                 launched=item["LaunchTime"],
                 tags={tag["Key"]: tag["Value"] for tag in item.get("Tags", ())},
+                dns_name=item.get("PrivateDnsName", "").lower(),
             )
             async for page in pages(self._aws.call, "ec2", "describe_instances", Filters=filters)
             for reservation in page["Reservations"]

@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from activities.aws.hooks import Hooks
 from activities.aws.instances import Instance, Instances
 from activities.aws.queue import Queue
+from activities.hooks.directory import InstanceDirectory
 from activities.hooks.ownership import Scope
 from activities.kube.cluster import Cluster
 from activities.model.errors import Unavailable
@@ -42,6 +43,8 @@ class Identifier:
         self._policy = policy
         self._rules = rules
         self._gates = gates
+        # Whoever else looks for a Node in this cluster must match DNS names within the same scope.
+        cluster.dns_matches.directory = InstanceDirectory(instances, scope.cluster_name)
         self.drains_on_rebalance = any(each.rebalance_drain for each in (policy, *rules))
         # Until an instance's group is known, the lifeline assumes the policy whose ceiling comes near soonest.
         policies = [policy, *(apply_rules(policy, [rule]) for rule in rules)]
@@ -55,7 +58,7 @@ class Identifier:
         if not self._cluster.nodes.loaded:
             with suppress(Unavailable, TimeoutError):
                 await asyncio.wait_for(self._cluster.nodes.ready(), _FIRST_LISTING_WAIT)
-        node = self._cluster.node_of(instance_id)
+        node = await self._cluster.find_node(instance_id)
         group = next((notice.hook.group for notice in notices if notice.hook), None)
         instance, group_tags, group_is_unknown = None, {}, False
         # A Node shows that the instance is ours. Neither a heartbeat nor a Spot drain may then wait for EC2.

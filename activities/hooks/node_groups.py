@@ -4,7 +4,9 @@ import asyncio
 
 from activities.aws.clients import Aws
 from activities.aws.instances import Instances
+from activities.hooks.directory import InstanceDirectory
 from activities.kube.api import KubeApi
+from activities.kube.dns_matches import DnsMatches
 from activities.kube.nodes import parse_node
 from activities.model.policy import has_tag
 from activities.model.values import Value
@@ -16,9 +18,14 @@ class NodeGroup(Value):
     eks_managed: bool = False
 
 
-async def find_node_groups(api: KubeApi, aws: Aws, managed_tag: str | None) -> list[NodeGroup]:
+async def find_node_groups(
+    api: KubeApi, aws: Aws, managed_tag: str | None, cluster_name: str | None = None
+) -> list[NodeGroup]:
     listed = [parse_node(item) async for page in api.pages("/api/v1/nodes") for item in page["items"]]
-    nodes, instances = [node for node in listed if node.instance_id], Instances(aws)
+    instances, matches = Instances(aws), DnsMatches(lambda _uid: True)
+    matches.directory = InstanceDirectory(instances, cluster_name)
+    await matches.match_nodes(listed)
+    nodes = [node for node in map(matches.apply, listed) if node.instance_id]
     described = await asyncio.gather(*(instances.describe(node.instance_id) for node in nodes))
     groups = {
         instance.group: NodeGroup(name=instance.group, tags=instance.tags, eks_managed=node.eks_managed)

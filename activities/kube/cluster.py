@@ -1,19 +1,27 @@
 """Holds one worker's informers, which all of its terminations share."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
 
 from activities.kube.api import Json, KubeApi
 from activities.kube.arrivals import Arrivals
 from activities.kube.deployments import parse_deployment
+from activities.kube.disruptions import Disruptions
+from activities.kube.dns_matches import DnsMatches
 from activities.kube.informer import Informer
 from activities.kube.nodes import Node, parse_node
-from activities.kube.pods import Pod, parse_budget, parse_pod
+from activities.kube.pods import Budget, Pod, parse_budget, parse_pod
 from activities.model.errors import Denied, Unavailable
 from activities.model.identity import NodeRef
 from activities.model.values import Value
 from activities.runtime.features import Feature
+
+Standing = Literal["same", "gone", "moved", "taken"]
+
+# An instance that already has a Node waits only this long for EC2 to show that it has a better one.
+SECOND_OPINION_WAIT = 1.0
 
 
 class Attachment(Value):
@@ -26,6 +34,21 @@ def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
     return Attachment(node=body["spec"]["nodeName"], volume=volume)
 
 
+def _preferred(nodes: Iterable[Node]) -> Node | None:
+    """Of one instance's Nodes, prefer a Ready one, then one with a providerID, then the newer."""
+    return max(nodes, key=lambda n: (n.ready == "True", n.has_provider_id, n.created), default=None)
+
+
+def _judge(ref: NodeRef, instance_id: str, named: Node | None, own: Node | None) -> Standing:
+    """`named` is the Node that has the reference's name now, and `own` is the instance's Node now."""
+    if named and named.stands_for_another(instance_id):
+        return "taken"
+    current = own or named
+    if current is None:
+        return "gone"
+    return "same" if current.uid == ref.uid else "moved"
+
+
 class Cluster:
     def __init__(self, api: KubeApi, *, with_surge: bool = True) -> None:
         """`with_surge` starts the Deployment informer at once. Otherwise its first use starts it."""
@@ -36,6 +59,7 @@ class Cluster:
             self._deployments_wanted.set()
         self.restarting = Feature("restart-deployments")
         self.deleting_pods = Feature("delete-pods")
+        self.marking_pods = Feature("mark-disruptions")
         self.deleting_nodes = Feature("delete-nodes")
         self.reading_claims = Feature("read-claims")
         self._watching_pods = Feature("watch-pods")
@@ -47,10 +71,14 @@ class Cluster:
             watching=Feature("watch-nodes"),
             poll_interval=30,
         )
+        self.dns_matches = DnsMatches(self.nodes.get)
+        self._disruptions = Disruptions()
+        # This holds when each budget, by namespace and name, last let a pod go. The clock is the monotonic one.
+        self.disrupted_at = self._disruptions.latest
         self.budgets = Informer(
             api,
             "/apis/policy/v1/poddisruptionbudgets",
-            parse_budget,
+            self._parse_budget,
             lambda budget: budget.namespace,
             watching=Feature("watch-budgets"),
             poll_interval=30,
@@ -80,6 +108,10 @@ class Cluster:
             self.nodes.run(), self.budgets.run(), self.attachments.run(), self._run_deployments()
         )
 
+    def _parse_budget(self, body: Json) -> Budget:
+        self._disruptions.observe(body)
+        return parse_budget(body)
+
     async def _run_deployments(self) -> None:
         await self._deployments_wanted.wait()
         await self.deployments.run()
@@ -99,9 +131,45 @@ class Cluster:
         return not self.deployments.denied
 
     async def read_node(self, ref: NodeRef) -> Node | None:
-        """Read the Node from the API server. Return None if it is gone, or if another Node has its name."""
+        """Read the Node from the API server. Return None if it is gone, replaced or another instance's."""
         body = await self.api.find(ref.path)
-        return parse_node(body) if body and body["metadata"]["uid"] == ref.uid else None
+        if not body or body["metadata"]["uid"] != ref.uid:
+            return None
+        node, apply = parse_node(body), self.dns_matches.apply
+        if apply(node).stands_for_another(ref.instance_id):  # Its record may be a former instance's.
+            await self.dns_matches.match_instance(ref.instance_id, [node])
+        return None if apply(node).stands_for_another(ref.instance_id) else apply(node)
+
+    def standing(self, ref: NodeRef, instance_id: str) -> Standing:
+        """Say what has become of the instance's Node, by the informer and with no request.
+
+        Only EC2 can tell whose a new Node with no providerID is. Here it counts as "moved" if it has the old name,
+        and is otherwise not seen. `read_standing` and `find_node` ask EC2.
+        """
+        named = self.nodes.get(ref.uid) or self.node_named(ref.name)
+        return _judge(ref, instance_id, named and self.dns_matches.apply(named), self.node_of(instance_id))
+
+    async def read_standing(self, ref: NodeRef, instance_id: str) -> tuple[Standing, Node | None]:
+        """Read the Node's name from the API server. Return the standing, and the instance's Node if it has one."""
+        body, matches = await self.api.find(ref.path), self.dns_matches
+        fresh = [parse_node(body)] if body else []
+        nodes = [*fresh, *(node for node in self.nodes.all() if node.name != ref.name)]
+        if fresh and fresh[0].uid == ref.uid and not matches.apply(fresh[0]).stands_for_another(instance_id):
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(SECOND_OPINION_WAIT):
+                    await matches.match_instance(instance_id, fresh)
+                    await matches.match_nodes(fresh)
+        elif not any(node.has_provider_id and node.instance_id == instance_id for node in nodes):
+            await matches.match_instance(instance_id, nodes)
+        named = matches.apply(fresh[0]) if fresh else None
+        if named and not named.instance_id and not named.stands_for_another(instance_id):
+            if named.uid != ref.uid:  # EC2 has just shown that this new Node is not the instance's.
+                named = named.model_copy(update={"left_by": instance_id})
+            else:
+                named = named.standing_for(instance_id)
+        others = [node for node in self.nodes_of(instance_id) if node.name != ref.name]
+        own = _preferred([named, *others] if named and named.instance_id == instance_id else others)
+        return _judge(ref, instance_id, named, own), own
 
     async def read_claim(self, namespace: str, name: str) -> Json | None:
         """Return the PersistentVolumeClaim, or None if it does not exist or may not be read.
@@ -127,8 +195,34 @@ class Cluster:
         await self.api.call("GET", "/api/v1/nodes", limit=1)
 
     def node_of(self, instance_id: str) -> Node | None:
-        """Return the instance's Node. If it has registered under two names, prefer the Ready one, then the newer."""
-        return max(self.nodes.under(instance_id), key=lambda n: (n.ready == "True", n.created), default=None)
+        """Return the instance's Node, as far as it is known with no request."""
+        return _preferred(self.nodes_of(instance_id))
+
+    def nodes_of(self, instance_id: str) -> list[Node]:
+        """Return every known Node of the instance, whose kubelet may have registered under several names."""
+        matched = filter(None, map(self.nodes.get, self.dns_matches.uids_of(instance_id)))
+        nodes = {node.uid: node for node in (*self.nodes.under(instance_id), *matched)}
+        known = map(self.dns_matches.apply, nodes.values())
+        return [node for node in known if instance_id and node.instance_id == instance_id]
+
+    def node_named(self, name: str) -> Node | None:
+        return next((node for node in self.nodes.all() if node.name == name), None)
+
+    async def find_node(self, instance_id: str) -> Node | None:
+        """Return the instance's Node. If some Node lacks a providerID, EC2 is asked for the instance's name."""
+        node = self.node_of(instance_id)
+        if node is None:
+            await self.dns_matches.match_instance(instance_id, self.nodes.all())
+        elif node.ready != "True":
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(SECOND_OPINION_WAIT):
+                    await self.dns_matches.match_instance(instance_id, self.nodes.all())
+        return self.node_of(instance_id)
+
+    async def identified(self, nodes: Collection[Node]) -> list[Node]:
+        """Return the Nodes with the instances that they stand for now. EC2 is asked about those with no providerID."""
+        await self.dns_matches.match_nodes(nodes)
+        return [self.dns_matches.apply(node) for node in nodes]
 
     def pods_on(self, node: NodeRef) -> Informer[Pod]:
         return Informer(

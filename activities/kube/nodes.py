@@ -1,6 +1,8 @@
 """Parses a Node, and the record that we keep in one of its annotations."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import ValidationError
@@ -8,6 +10,7 @@ from pydantic import ValidationError
 from activities.model.balancers import Membership
 from activities.model.events import InstanceEvent
 from activities.model.identity import NodeRef
+from activities.model.taints import Taint
 from activities.model.values import Instant, Value
 
 RECORD_ANNOTATION = "lifecycle-manager/termination"
@@ -18,6 +21,17 @@ EXCLUSION_LABELS = (
     "node.kubernetes.io/exclude-from-external-load-balancers",
     "alpha.service-controller.kubernetes.io/exclude-balancer",
 )
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+# Kubernetes sets these by a Node's conditions, and takes them off only some time after the Node is Ready.
+NOT_READY_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/network-unavailable",
+)
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+_FIELD_MANAGER = "lifecycle-manager"  # The API server takes this name from our User-Agent.
+_DNS_NAME = re.compile(r"[a-z0-9.-]{1,253}")
+_MOST_DNS_NAMES = 20
 
 
 class NodeRecord(Value):
@@ -30,48 +44,137 @@ class NodeRecord(Value):
     balancers: tuple[Membership, ...] = ()
     # If the instance is in service after this time, it has come back from a warm pool or a stop.
     returns_after: Instant | None = None
+    taints: tuple[str, ...] = ()
+    taint_when_off: bool = (
+        False  # The Node is to be tainted out of service for as long as its machine is off.
+    )
+    instance_id: str = ""  # Version 1 leaves it out.
+    # A Node with no providerID is known by its record, but only while it has this UID and these names.
+    node_uid: str | None = None
+    dns_names: tuple[str, ...] | None = None
 
     def with_notices(self, notices: Sequence[InstanceEvent]) -> "NodeRecord":
         known = {event.key: event for event in (*self.notices, *notices)}
         return self.model_copy(update={"notices": tuple(known.values())})
 
+    def is_about_another(self, instance_id: str) -> bool:
+        named = {self.instance_id} if self.instance_id else {event.instance_id for event in self.notices}
+        return bool(named) and instance_id not in named
+
+
+class NodeTaint(Taint):
+    time_added: str | None = None
+
 
 class Node(NodeRef):
-    instance_id: str
+    instance_id: str  # This is empty if neither a providerID nor our record names an instance.
     version: str
     created: Instant
     ready: str  # This is the status of the Ready condition: "True", "False" or "Unknown".
     unschedulable: bool
     exclusion_labels: tuple[str, ...]
     eks_managed: bool
-    record: NodeRecord | None
+    record: NodeRecord | None  # A record about another instance is left out.
     legacy_message: str
     legacy_queue: str
+    taints: tuple[NodeTaint, ...] = ()
+    has_provider_id: bool = True
+    dns_names: tuple[str, ...] = ()  # These are kept only for a Node with no providerID.
+    left_by: str = ""  # The Node is known to stand for this instance no longer.
 
     @property
     def ref(self) -> NodeRef:
-        return NodeRef(name=self.name, uid=self.uid)
+        return NodeRef(name=self.name, uid=self.uid, instance_id=self.instance_id)
+
+    @property
+    def is_tainted_out_of_service_by_us(self) -> bool:
+        return self.record is not None and OUT_OF_SERVICE in self.record.taints
+
+    def stands_for_another(self, instance_id: str) -> bool:
+        """Whether the Node is known not to be this instance's. An empty id is contradicted by no Node."""
+        if not instance_id or instance_id == self.instance_id:
+            return False
+        return self.has_provider_id or bool(self.instance_id) or self.left_by == instance_id
+
+    def standing_for(self, instance_id: str) -> "Node":
+        """Return this Node as the instance's, without the record of any other instance."""
+        is_foreign = self.record is not None and self.record.is_about_another(instance_id)
+        return self.model_copy(update={"instance_id": instance_id} | ({"record": None} if is_foreign else {}))
+
+    def startup_taints(self, patterns: Collection[str]) -> list[str]:
+        """Return the keys of the taints with which the node says that it cannot take pods yet."""
+        ours = self.record.taints if self.record else ()
+        keys = (
+            taint.key
+            for taint in self.taints
+            if taint.effect != "PreferNoSchedule" and taint.key != _CORDON_TAINT and str(taint) not in ours
+        )
+        return sorted({k for k in keys if k in NOT_READY_TAINTS or any(fnmatchcase(k, p) for p in patterns)})
+
+    def has_started(self, startup_taints: Collection[str]) -> bool:
+        """Whether pods can be scheduled on the node, once any cordon is off."""
+        return self.ready == "True" and not self.startup_taints(startup_taints)
+
+
+def is_renamed(before: Collection[str], now: Collection[str]) -> bool:
+    """Whether a Node has swapped a DNS name for a new one, as it does when another machine takes it over."""
+    return bool(set(before) - set(now)) and bool(set(now) - set(before))
 
 
 def parse_node(body: Mapping[str, Any]) -> Node:
     meta, spec = body["metadata"], body.get("spec", {})
     labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
     conditions = body.get("status", {}).get("conditions", ())
-    provider_id = spec.get("providerID", "")
+    record = _parse_record(annotations.get(RECORD_ANNOTATION))
+    if spec.get("unschedulable") and annotations.keys().isdisjoint((RECORD_ANNOTATION, LEGACY_MESSAGE)):
+        record = _infer_record(meta)
     return Node(
         name=meta["name"],
         uid=meta["uid"],
-        instance_id=provider_id.rpartition("/")[2] if provider_id.startswith("aws://") else "",
         version=meta["resourceVersion"],
         created=meta["creationTimestamp"],
         ready=next((c["status"] for c in conditions if c["type"] == "Ready"), "False"),
         unschedulable=spec.get("unschedulable", False),
         exclusion_labels=tuple(label for label in EXCLUSION_LABELS if label in labels),
         eks_managed="eks.amazonaws.com/nodegroup" in labels,
-        record=_parse_record(annotations.get(RECORD_ANNOTATION)),
         legacy_message=annotations.get(LEGACY_MESSAGE, ""),
         legacy_queue=annotations.get(LEGACY_QUEUE, ""),
+        taints=tuple(
+            NodeTaint(**item, time_added=item.get("timeAdded")) for item in spec.get("taints") or ()
+        ),
+        **_identity(body, record),
     )
+
+
+def _identity(body: Mapping[str, Any], record: NodeRecord | None) -> dict[str, Any]:
+    """Return the fields that say which instance the Node stands for, and its record unless that is another's."""
+    if provider_id := body.get("spec", {}).get("providerID"):
+        is_aws = provider_id.startswith(("aws://", "i-"))
+        instance_id = provider_id.rstrip("/").rpartition("/")[2] if is_aws else ""
+        is_foreign = record is not None and record.is_about_another(instance_id)
+        return {"instance_id": instance_id, "record": None if is_foreign else record}
+    names = _dns_names(body)
+    unknown = {"instance_id": "", "record": None, "has_provider_id": False, "dns_names": names}
+    if record is None or not record.instance_id:
+        return unknown | {"record": record}
+    if record.node_uid != body["metadata"]["uid"]:  # The record was copied from another Node.
+        return unknown
+    if is_renamed(record.dns_names or (), names):
+        return unknown | {"left_by": record.instance_id}
+    return unknown | {"instance_id": record.instance_id, "record": record}
+
+
+def _dns_names(body: Mapping[str, Any]) -> tuple[str, ...]:
+    addresses = body.get("status", {}).get("addresses") or ()
+    internal, hosts = (
+        [item["address"].lower().rstrip(".") for item in addresses if item["type"] == kind]
+        for kind in ("InternalDNS", "Hostname")
+    )
+    names = [*internal, body["metadata"]["name"], *hosts]
+    # EC2 makes an `ip-` name from one address. If the machine reports its own, any other is a former machine's.
+    if any(name.startswith("ip-") and name.endswith(".internal") for name in internal):
+        names = [name for name in names if name in internal or not name.startswith("ip-")]
+    return tuple(dict.fromkeys(filter(_DNS_NAME.fullmatch, names)))[:_MOST_DNS_NAMES]
 
 
 def _parse_record(text: str | None) -> NodeRecord | None:
@@ -79,3 +182,14 @@ def _parse_record(text: str | None) -> NodeRecord | None:
         return NodeRecord.model_validate_json(text) if text else None
     except ValidationError:
         return None  # Someone has edited the annotation. The next cordon writes it again.
+
+
+def _infer_record(meta: Mapping[str, Any]) -> NodeRecord | None:
+    """Where admission keeps our annotation off a Node, its managed fields still show that the cordon is ours."""
+    for entry in meta.get("managedFields") or ():
+        fields = entry.get("fieldsV1", {})
+        if entry.get("manager") == _FIELD_MANAGER and "f:unschedulable" in fields.get("f:spec", {}):
+            owned = fields.get("f:metadata", {}).get("f:labels", {})
+            labels = tuple(label for label in EXCLUSION_LABELS if f"f:{label}" in owned)
+            return NodeRecord(queue="", cordoned=True, labels=labels)
+    return None

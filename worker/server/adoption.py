@@ -29,6 +29,11 @@ async def adopt_legacy_work(cluster: Cluster, queue: str, lifeline: Lifeline) ->
             node for node in cluster.nodes.all() if node.legacy_message and node.legacy_queue in ("", queue)
         ]
         fresh = [node for node in nodes if (node.uid, node.legacy_message) not in adopted]
+        try:
+            fresh = await cluster.identified(fresh)
+        except Unavailable:  # Only the Nodes with no providerID have to wait for EC2.
+            nodes = [node for node in nodes if node.has_provider_id or node not in fresh]
+            fresh = [node for node in fresh if node.has_provider_id]
         await asyncio.gather(*(_adopt(node, lifeline) for node in fresh))
         adopted = {(node.uid, node.legacy_message) for node in nodes}
         await asyncio.sleep(INTERVAL)

@@ -81,9 +81,17 @@ class CurrentNodes:
     async def find(self, event: InstanceEvent) -> Node | None:
         if not self._cluster.nodes.loaded:
             await self._cluster.nodes.ready()
-        if self._cluster.node_of(event.instance_id) is None:
-            await self._refresh.since(min(time.time(), event.time + EVENT_TIME_ERROR))
-        return self._cluster.node_of(event.instance_id)
+        if node := await self._match(event.instance_id):
+            return node
+        await self._refresh.since(min(time.time(), event.time + EVENT_TIME_ERROR))
+        return await self._match(event.instance_id)
+
+    async def _match(self, instance_id: str) -> Node | None:
+        try:
+            async with asyncio.timeout(LONGEST_WAIT):
+                return self._cluster.node_of(instance_id) or await self._cluster.find_node(instance_id)
+        except TimeoutError:
+            raise Unavailable(f"EC2 has not yet given the DNS name of {instance_id}") from None
 
 
 class OpenRuns:

@@ -32,7 +32,8 @@ async def examine(settings: Settings) -> list[Finding]:
         try:
             findings += await check_kubernetes(api, settings)
             with _errors_as_findings(findings, "groups"):
-                groups = await find_node_groups(api, aws, settings.managed_tag) if aws and queue else None
+                if aws and queue:
+                    groups = await find_node_groups(api, aws, settings.managed_tag, settings.cluster_name)
         finally:
             await api.close()
     if aws and queue:

@@ -64,7 +64,8 @@ async def explain(settings: Settings, target: str | None, group: str | None) -> 
 
 async def _find(cluster: Cluster, instances: Instances, target: str) -> tuple[list[str], str | None]:
     """Return the id of the instance that `target` names, in a list, and the name of its group."""
-    node = next((node for node in cluster.nodes.all() if node.name == target), None)
+    if node := cluster.node_named(target):
+        (node,) = await cluster.identified([node])
     instance_id = node.instance_id if node else target
     if not _INSTANCE_ID.fullmatch(instance_id):
         if node:
@@ -77,7 +78,7 @@ async def _find(cluster: Cluster, instances: Instances, target: str) -> tuple[li
 
 
 async def _members(cluster: Cluster, instances: Instances, group: str) -> list[str]:
-    nodes = sorted(cluster.nodes.all(), key=lambda node: (node.created, node.name))
+    nodes = sorted(await cluster.identified(cluster.nodes.all()), key=lambda node: (node.created, node.name))
     ids = list(dict.fromkeys(node.instance_id for node in nodes if _INSTANCE_ID.fullmatch(node.instance_id)))
     described = zip(ids, await asyncio.gather(*map(instances.describe, ids)), strict=True)
     if members := [each for each, found in described if found and found.group == group and not found.is_down]:
