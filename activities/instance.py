@@ -1,14 +1,22 @@
 """Defines the activities that launches, terminations and maintenance share. Each may run twice, on any worker."""
 
 import asyncio
+import itertools
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 from temporalio import activity
 
-from activities.drain.restoration import restore
+from activities.aws.clients import AwsError
+from activities.drain.out_of_service import lift_if_back
+from activities.drain.refusals import GaveUp, Retries, is_refusal
+from activities.drain.restoration import NOT_UNDONE, restore
+from activities.hooks.directory import NO_NAME_AGE
 from activities.kube.nodes import Node
+from activities.model.errors import Unavailable
 from activities.model.events import Cause, InstanceEvent
 from activities.model.hooks import TERMINATING, Beat, HookResult
 from activities.model.identity import Identity, NodeRef
@@ -25,6 +33,8 @@ log = structlog.get_logger()
 LAST_LOOK = 5.0
 # A maintenance window that starts sooner than this is not used as a deadline, since no drain could meet it.
 SHORTEST_NOTICE = 60.0
+# A hook's first heartbeat follows `identify`, so a taint is given only this long to come off there.
+LIFT_WAIT = 1.0
 
 
 class Completion(InstanceRef):
@@ -40,19 +50,24 @@ class InstanceActivities:
     @activity.defn(name="identify")
     async def identify(self, subject: InstanceRef) -> Identity:
         identity = await self.services.identifier.identify(subject.instance_id, subject.notices)
+        # A gate may wait for the node before `wait_for_ready` does. That step and the sweep try this again.
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(LIFT_WAIT):
+                await lift_if_back(self.services, self.services.cluster.node_of(subject.instance_id))
         return identity.model_copy(update={"notifies": self.services.webhook.is_set})
 
     @activity.defn(name="find_node")
     async def find_node(self, search: NodeSearch) -> NodeRef | None:
         cluster = self.services.cluster
         with cluster.nodes.waking(changed := asyncio.Event()):
-            while not (node := cluster.node_of(search.instance_id)):
-                changed.clear()
+            while not (node := await cluster.find_node(search.instance_id)):
                 if time.time() < search.join_by:
-                    await wait_for_event(changed, search.join_by - time.time())
+                    # EC2 may learn a new instance's DNS name after its Node has registered.
+                    await wait_for_event(changed, min(NO_NAME_AGE, search.join_by - time.time()))
+                    changed.clear()
                     continue
                 await cluster.nodes.refresh()  # Only a current informer can show that there is no Node.
-                if not cluster.node_of(search.instance_id):
+                if not await cluster.find_node(search.instance_id):
                     return None
         return node.ref
 
@@ -85,11 +100,24 @@ class InstanceActivities:
     @activity.defn(name="restore")
     async def restore(self, subject: InstanceRef) -> str:
         """Undo our own changes to the instance's Node, and say how that went."""
-        return await restore(self.services, subject.instance_id, is_retry=activity.info().attempt > 1)
+        try:
+            return await self._restore(subject.instance_id, with_balancers=True)
+        except GaveUp as gave_up:
+            reason = gave_up
+        if isinstance(reason.refusal, AwsError):  # A load balancer must not keep the node cordoned.
+            with suppress(GaveUp):
+                return f"{await self._restore(subject.instance_id, with_balancers=False)}: {reason}"
+        return f"{NOT_UNDONE}: {reason}"
 
     @activity.defn(name="replace")
     async def replace(self, subject: InstanceRef) -> str | None:
-        return await self.services.groups.replace(subject.instance_id)
+        services = self.services
+        try:
+            return await Retries("replace").run(
+                services.uptime, lambda: services.groups.replace(subject.instance_id)
+            )
+        except GaveUp as gave_up:
+            return str(gave_up)
 
     @activity.defn(name="retire")
     async def retire(self, subject: InstanceRef) -> str:
@@ -113,26 +141,52 @@ class InstanceActivities:
         # If a hook of ours will hold the instance, terminate it now, so that its replacement starts during the
         # drain.
         if any(hook.transition == TERMINATING for hook in hooks):
-            await services.groups.replace(subject.instance_id)
+            await self.replace(subject)
         return f"{services.runs.run_id(drain)} drains the node and has the instance replaced"
+
+    async def _restore(self, instance_id: str, *, with_balancers: bool) -> str:
+        attempts = itertools.count(activity.info().attempt)
+        return await Retries("restore").run(
+            self.services.uptime,
+            lambda: restore(
+                self.services, instance_id, is_retry=next(attempts) > 1, with_balancers=with_balancers
+            ),
+        )
 
     async def _wait_for_ready(self, work: Timed, stopwatch: Stopwatch) -> Waited:
         cluster, ceiling = self.services.cluster, work.limits.ceiling
         with cluster.nodes.waking(changed := asyncio.Event()):
-            while not _is_ready(node := cluster.node_of(work.instance_id)):
-                changed.clear()
-                stopwatch.progress = Progress(
-                    waiting_for="its Node to be Ready" if node else "its Node to register"
-                )
+            while awaited := await self._awaited(work):
+                stopwatch.progress = Progress(waiting_for=awaited)
                 stopwatch.charge(work=True)
                 if stopwatch.work_left <= 0 or (ceiling and time.time() > ceiling - LAST_LOOK):
                     # This raises if Kubernetes is unreachable, so that an outage never fails a launch.
                     await cluster.nodes.refresh()
-                    if not _is_ready(cluster.node_of(work.instance_id)):
-                        return stopwatch.ended("timed out", "the Node did not become Ready in time")
+                    if awaited := await self._awaited(work):
+                        note = f"the Node did not become Ready in time; the wait was for {awaited}"
+                        return stopwatch.ended("timed out", note)
                 await wait_for_event(changed, 1)
+                changed.clear()
         return stopwatch.ended("done")
 
+    async def _awaited(self, work: Timed) -> str:
+        """Say what a launch still waits for, if anything."""
+        node = await self.services.cluster.find_node(work.instance_id)
+        if node and node.is_tainted_out_of_service_by_us:
+            try:
+                await lift_if_back(self.services, node)
+            except Unavailable as error:
+                if not is_refusal(error):
+                    raise
+                return f"our out-of-service taint to come off: {error}"
+            return "our out-of-service taint to come off"
+        return awaited_of(node, work.policy.startup_taint)
 
-def _is_ready(node: Node | None) -> bool:
-    return node is not None and node.ready == "True"
+
+def awaited_of(node: Node | None, startup_taints: Collection[str]) -> str:
+    if node is None:
+        return "its Node to register"
+    if node.ready != "True":
+        return "its Node to be Ready"
+    taints = ", ".join(node.startup_taints(startup_taints)[:5])
+    return taints and f"its Node to lose the taint {taints}"

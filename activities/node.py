@@ -1,21 +1,35 @@
 """Defines the activities that cordon a Node and finally remove it. Each may run twice, on any worker."""
 
 import asyncio
+import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import structlog
 from temporalio import activity
 
+from activities.aws.instances import Instance
+from activities.drain.out_of_service import taint_if_off, wait_for_detachment
+from activities.drain.refusals import FAILURE_WAIT, HURRIED_WAIT, GaveUp, Retries, is_refusal, tell_run
+from activities.kube.cordon import of_instance
+from activities.model.errors import Unavailable
+from activities.model.identity import NodeRef
+from activities.model.policy import Policy
 from activities.model.requests import Cordoning, NodeRemoval
 from activities.runtime import metrics
 from activities.services import Services
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
 # Another team's hook can keep an instance for two days. After this long, the cloud controller is left to delete its
 # Node.
 SHUTDOWN_WAIT = 600.0
+# Keeping a Node is a short activity. If its machine takes longer than this to stop, the sweep sets the taint.
+STOP_WAIT = 90.0
 
 
 @dataclass(frozen=True)
@@ -24,40 +38,131 @@ class NodeActivities:
 
     @activity.defn(name="cordon")
     async def cordon(self, subject: Cordoning) -> bool:
-        """Cordon the Node. Return False if it no longer exists."""
+        """Cordon the Node. Return False if it no longer exists, and True if the drain is to go on.
+
+        The drain also goes on if the cordon keeps being refused, since the pods need their SIGTERM all the same.
+        """
         assert subject.node
-        if exists := await self.services.editor.cordon(subject.node, subject.notices):
-            log.info("node cordoned")
-            causes = ", ".join(event.title for event in subject.notices)
-            self.services.events.post(subject, "LifecycleHookReceived", f"cordoned for {causes}")
-        else:
+        services, policy = self.services, subject.policy or Policy()
+        ref = of_instance(subject.node, subject.instance_id)
+        limit = min(policy.patience, FAILURE_WAIT)
+        retries = Retries("cordon", limit=limit, cannot_wait=lambda: self._cannot_wait(subject, policy))
+        try:
+            shortfall = await retries.run(
+                services.uptime, lambda: services.editor.cordon_and_report(ref, subject.notices, policy.taint)
+            )
+        except GaveUp as gave_up:
+            await _warn(f"the drain goes on without a cordon: {gave_up}")
+            return True
+        if shortfall is None:
             # The run will look for the Node again, and must not find the deleted one in the informer.
-            await self.services.cluster.nodes.refresh()
-        return exists
+            await services.cluster.nodes.refresh()
+            return False
+        log.info("node cordoned")
+        causes = ", ".join(event.title for event in subject.notices)
+        services.events.post(subject, "LifecycleHookReceived", f"cordoned for {causes}")
+        if shortfall:
+            await _warn(shortfall)
+        return True
 
     @activity.defn(name="delete_node")
     async def delete_node(self, removal: NodeRemoval) -> bool:
-        """Delete the Node once its instance shuts down, and return whether it was deleted.
+        """Delete the instance's Node once the instance shuts down, and return whether it was deleted.
 
         It must not go sooner, because a running kubelet would register it again without the cordon.
         """
-        editor = self.services.editor
-        if not removal.keep and self.services.cluster.deleting_nodes.worth_trying:  # noqa: SIM102
-            if await self._shuts_down(removal.instance_id):
-                deleted = await editor.delete(removal.node)
-                metrics.STEP_OUTCOMES["node_delete", deleted].inc()
-                if deleted:
-                    return True
-        await editor.close_notices(removal.node, removal.returns_after)
+        editor, ref = self.services.editor, of_instance(removal.node, removal.instance_id)
+        taints = removal.policy is not None and removal.policy.out_of_service_taint
+        may_delete = not removal.keep and self.services.cluster.deleting_nodes.worth_trying
+        if may_delete and await self._shuts_down(removal.instance_id):
+            if taints:
+                await self._free_volumes(ref)
+            deleted = bool(await self._bounded("deleting the Node", lambda: editor.delete(ref)))
+            metrics.STEP_OUTCOMES["node_delete", deleted].inc()
+            if deleted:
+                return True
+        await self._bounded(
+            "closing the Node's record",
+            lambda: editor.close_notices(ref, removal.returns_after, taint_when_off=taints),
+        )
+        if taints:
+            await self._taint_kept_node(removal, ref)
         return False
 
-    async def _shuts_down(self, instance_id: str) -> bool:
-        began = activity.info().scheduled_time.timestamp()
-        while (
-            instance := await self.services.instances.describe(instance_id)
-        ) and not instance.is_terminated:
-            waited = time.time() - began
-            if instance.is_down or waited > SHUTDOWN_WAIT:
-                return False
-            await asyncio.sleep(min(15, max(0.5, waited / 4)))
+    async def _cannot_wait(self, subject: Cordoning, policy: Policy) -> bool:
+        """Whether the ceiling is near. While Kubernetes is away, going on would gain nothing."""
+        is_near = (subject.ceiling or math.inf) - time.time() <= policy.ceiling_lead
+        if not is_near and not any(event.reclaims for event in subject.notices):
+            return False
+        try:
+            await asyncio.wait_for(self.services.cluster.probe(), HURRIED_WAIT)
+        except (Unavailable, TimeoutError):
+            return False
         return True
+
+    async def _shuts_down(self, instance_id: str) -> bool:
+        try:
+            instance = await self._wait_for(instance_id, lambda each: each.is_down, SHUTDOWN_WAIT)
+        except GaveUp as gave_up:
+            await _warn(f"the instance was not seen to shut down: {gave_up}")
+            return False
+        return instance is None or instance.is_terminated
+
+    async def _free_volumes(self, ref: NodeRef) -> None:
+        node = await self._taint_once_off(ref, lambda each: each.is_off, SHUTDOWN_WAIT)
+        if node and (left := await wait_for_detachment(self.services.cluster, node)):
+            await _warn(
+                f"volumes are still attached despite the out-of-service taint: {', '.join(left[:10])}"
+            )
+
+    async def _taint_kept_node(self, removal: NodeRemoval, ref: NodeRef) -> None:
+        def is_settled(instance: Instance) -> bool:
+            # After a drain by hand the machine stays on. So it does if it was started again before we looked.
+            stays_on = removal.keep and (removal.returns_after is None or instance.state == "pending")
+            return instance.is_off or (stays_on and not instance.is_down)
+
+        await self._taint_once_off(ref, is_settled, STOP_WAIT if removal.keep else SHUTDOWN_WAIT)
+
+    async def _taint_once_off(
+        self, ref: NodeRef, is_settled: Callable[[Instance], bool], limit: float
+    ) -> NodeRef | None:
+        try:
+            instance = await self._wait_for(ref.instance_id, is_settled, limit)
+        except GaveUp as gave_up:
+            await _warn(f"the machine was not seen to go off: {gave_up}")
+            return None
+        if instance is None or not instance.is_off:
+            return None
+        return await self._bounded("the out-of-service taint", lambda: taint_if_off(self.services, ref))
+
+    async def _wait_for(
+        self, instance_id: str, condition: Callable[[Instance], bool], limit: float
+    ) -> Instance | None:
+        """Return the instance once it meets the condition, or once the activity is `limit` seconds old."""
+        began = activity.info().scheduled_time.timestamp()
+        while (instance := await self._describe(instance_id)) and not condition(instance):
+            if (waited := time.time() - began) > limit:
+                break
+            await asyncio.sleep(min(15, limit / 20, max(0.5, waited / 4)))
+        return instance
+
+    async def _describe(self, instance_id: str) -> Instance | None:
+        instances = self.services.instances
+        try:
+            return await instances.describe(instance_id)
+        except Unavailable as error:
+            if not is_refusal(error):
+                raise
+        return await Retries("delete_node").run(self.services.uptime, lambda: instances.describe(instance_id))
+
+    async def _bounded(self, what: str, attempt: Callable[[], Awaitable[T]]) -> T | None:
+        try:
+            return await Retries("delete_node").run(self.services.uptime, attempt)
+        except GaveUp as gave_up:
+            await _warn(f"gave up on {what}: {gave_up}")
+            return None
+
+
+async def _warn(text: str) -> None:
+    log.warning("a change to the Node fell short", cause=text)
+    await tell_run(text)

@@ -1,7 +1,8 @@
 """Finds instances that wait on a hook of ours which no run knows about, and starts a run for each."""
 
+import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Protocol
 
 import structlog
@@ -9,7 +10,10 @@ from prometheus_client import Counter
 from temporalio import activity
 
 from activities.aws.clients import pages
+from activities.drain.out_of_service import lift_if_back, taint_if_off
+from activities.drain.refusals import is_refusal
 from activities.drain.restoration import restore
+from activities.kube.nodes import OUT_OF_SERVICE, Node
 from activities.model.errors import Denied, Unavailable
 from activities.model.events import Cause, Hook, InstanceEvent
 from activities.model.hooks import LAUNCHING, TERMINATING
@@ -61,6 +65,7 @@ class SweepActivities:
                     log.warning("the sweep found a hook with no run", instance=instance_id, hook=notice.title)
                     SWEPT.inc()
                     found.append(instance_id)
+        await self._follow_power_states()
         await self._restore_returned_instances({member[0]: member[2] for member in members}, asked)
         return found
 
@@ -140,7 +145,21 @@ class SweepActivities:
             if (
                 instance := await self._services.instances.describe(node.instance_id)
             ) and not instance.is_down:
-                await restore(self._services, node.instance_id)
+                await _unless_refused(node, restore(self._services, node.instance_id))
+
+    async def _follow_power_states(self) -> None:
+        """Set and lift the out-of-service taint of the Nodes that were kept. No run is there to do it."""
+        nodes = [
+            node
+            for node in self._services.cluster.nodes.all()
+            if node.is_tainted_out_of_service_by_us or (node.record and node.record.taint_when_off)
+        ]
+        described = await asyncio.gather(*(self._services.instances.describe(n.instance_id) for n in nodes))
+        for node, instance in zip(nodes, described, strict=True):
+            if instance and not instance.is_down:
+                await _unless_refused(node, lift_if_back(self._services, node))
+            elif instance and instance.is_off and not node.has_taint_like(OUT_OF_SERVICE):
+                await _unless_refused(node, taint_if_off(self._services, node.ref))
 
     async def _start_time(self, notice: InstanceEvent) -> float:
         """Return when the instance's scaling activity began, which is never later than when its hook fired."""
@@ -162,3 +181,13 @@ class SweepActivities:
         except Denied as denied:
             self._reading_activities.turn_off(denied)
         return notice.time
+
+
+async def _unless_refused(node: Node, change: Awaitable[object]) -> None:
+    """One Node that may not be changed must not hold up the others. The next sweep tries it again."""
+    try:
+        await change
+    except Unavailable as error:
+        if not is_refusal(error):
+            raise
+        log.warning("the sweep could not change a Node", node=node.name, cause=str(error))

@@ -1,6 +1,7 @@
 """Turns fields of the settings into command-line options."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, get_origin
 
@@ -17,6 +18,9 @@ FLAG_FIELDS = tuple(
         key=lambda name: name not in Settings.__annotations__,
     )
 )
+# An empty value sets nothing elsewhere, but it is how these lists are turned off. Their defaults are too long for
+# `--help`, which gives these words instead.
+_LONG_LISTS = {"startup_taint": "those of CSI drivers, Cilium, Istio and others; '' for none"}
 
 
 def with_settings(
@@ -29,6 +33,8 @@ def with_settings(
         @functools.wraps(command)
         def with_loaded(config: str | None, **options: object) -> Any:
             given = {name: value for name in names if (value := options.pop(name)) not in (None, (), "")}
+            emptied = (name for name in _LONG_LISTS if os.environ.get(ENV_PREFIX + name.upper()) == "")
+            given = {name: () for name in emptied if name in names} | given
             return command(settings=load(model, given, config), **options)
 
         decorated: Command = click.option(
@@ -48,7 +54,7 @@ def _option(name: str, model: type[Settings]) -> Callable[[Command], Command]:
         style = {"is_flag": False, "flag_value": "true", "metavar": "[=true|false]"}
     elif get_origin(field.annotation) is tuple:
         style["multiple"] = True
-    default = spell_default(name)
+    default = _LONG_LISTS.get(name) or spell_default(name)
     text = f"{field.description}  [default: {default}]" if default else field.description
     return click.option(flag_of(name), envvar=ENV_PREFIX + name.upper(), help=text, **style)
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 from activities.aws.groups import Groups, GroupSize
 from activities.aws.instances import Instances
@@ -21,6 +22,11 @@ def awaited_capacity(size: GroupSize, usable: Collection[str], starting: Collect
     return max(0, min(missing, unlaunched + sum(size.members[member] for member in starting)))
 
 
+class Shortfall(NamedTuple):
+    capacity: int
+    tainted: tuple[str, ...] = ()  # Each of these says which start-up taint a Ready node still has.
+
+
 class Capacity:
     def __init__(self, cluster: Cluster, groups: Groups, instances: Instances) -> None:
         self._cluster = cluster
@@ -28,23 +34,35 @@ class Capacity:
         self._instances = instances
 
     async def wait(self, group: str, policy: Policy, since: float, stopwatch: Stopwatch) -> Waited:
-        while awaited := await self.awaited(group, policy, since):
+        while (shortfall := await self.shortfall(group, policy, since)).capacity:
+            tainted = f" ({', '.join(shortfall.tainted[:3])})" if shortfall.tainted else ""
             if stopwatch.spent.step >= policy.capacity_wait:
-                return stopwatch.ended("done", f"group {group} did not get its capacity back in time")
-            stopwatch.progress = Progress(waiting_for=f"{awaited} more Ready in group {group}")
+                return stopwatch.ended(
+                    "done", f"group {group} did not get its capacity back in time{tainted}"
+                )
+            stopwatch.progress = Progress(
+                waiting_for=f"{shortfall.capacity} more Ready in group {group}{tainted}"
+            )
             await asyncio.sleep(1)
             stopwatch.charge(step=True)
         return stopwatch.ended("done")
 
     async def awaited(self, group: str, policy: Policy, since: float, leaving: Collection[str] = ()) -> int:
         """Return the capacity that the group still awaits. The instances in `leaving` count as terminated."""
+        return (await self.shortfall(group, policy, since, leaving)).capacity
+
+    async def shortfall(
+        self, group: str, policy: Policy, since: float, leaving: Collection[str] = ()
+    ) -> Shortfall:
         await self._cluster.nodes.ready()
         if (size := await self._groups.size(group, since)) is None:
-            return 0
+            return Shortfall(0)
         staying = {member: weight for member, weight in size.members.items() if member not in leaving}
         size = size.model_copy(update={"members": staying})
-        nodes = {member: self._cluster.node_of(member) for member in size.members}
-        ready = {member: node for member, node in nodes.items() if node and node.ready == "True"}
+        nodes = dict(zip(staying, await asyncio.gather(*map(self._cluster.find_node, staying)), strict=True))
+        ready = {
+            member: node for member, node in nodes.items() if node and node.has_started(policy.startup_taint)
+        }
         unready = [member for member in nodes if member not in ready]
         # An instance refresh may launch the replacement before the termination, so recent launches count as
         # starting.
@@ -55,6 +73,10 @@ class Capacity:
             for m, instance in zip(unready, described, strict=True)
             if not instance or instance.launched > young
         ]
-        return awaited_capacity(
-            size, [member for member, node in ready.items() if not node.unschedulable], starting
+        usable = [member for member, node in ready.items() if not node.unschedulable]
+        tainted = (
+            f"{node.name} still has the taint {node.startup_taints(policy.startup_taint)[0]}"
+            for member in sorted(starting)
+            if (node := nodes[member]) and node.ready == "True"
         )
+        return Shortfall(awaited_capacity(size, usable, starting), tuple(tainted))

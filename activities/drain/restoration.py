@@ -12,6 +12,8 @@ from activities.model.balancers import Membership
 
 log = structlog.get_logger()
 
+NOT_UNDONE = "our changes to the Node could not be undone"
+
 
 class Clients(Protocol):
     """Names the parts of a worker's `Services` that a restore uses."""
@@ -24,19 +26,27 @@ class Clients(Protocol):
     def balancers(self) -> Balancers: ...
 
 
-async def restore(services: Clients, instance_id: str, *, is_retry: bool = False) -> str:
+async def restore(
+    services: Clients, instance_id: str, *, is_retry: bool = False, with_balancers: bool = True
+) -> str:
     """Undo our changes to the instance's Node unless a drain needs them, and return what happened."""
     await services.cluster.nodes.refresh()
-    node = services.cluster.node_of(instance_id)
+    node = await services.cluster.find_node(instance_id)
     if node is None or node.record is None:
         return "there was nothing of ours to undo"
     memberships = node.record.balancers
     if any(event.is_terminating for event in node.record.notices):
-        if is_retry:  # An earlier attempt may have registered the targets before the termination began.
+        if (
+            is_retry and with_balancers
+        ):  # An earlier attempt may have registered the targets before the termination began.
             await _deregister(services, instance_id, memberships)
         return "the node is being terminated, so it stays cordoned"
     # Register the targets first, because the undo erases the record that names them.
-    registered = [each for each in memberships if await services.balancers.register(each, instance_id)]
+    registered = [
+        each
+        for each in memberships
+        if with_balancers and await services.balancers.register(each, instance_id)
+    ]
     try:
         await services.editor.undo(node.ref, expected=node.record.notices)
     except NewDrain:

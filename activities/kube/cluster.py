@@ -140,6 +140,13 @@ class Cluster:
             await self.dns_matches.match_instance(ref.instance_id, [node])
         return None if apply(node).stands_for_another(ref.instance_id) else apply(node)
 
+    async def read_own_node(self, ref: NodeRef) -> Node | None:
+        """Like `read_node`, but ask EC2 whether a Node with no providerID has passed to a later instance."""
+        if (body := await self.api.find(ref.path)) is None or body["metadata"]["uid"] != ref.uid:
+            return None
+        (node,) = await self.identified([parse_node(body)])
+        return None if node.stands_for_another(ref.instance_id) else node.standing_for(ref.instance_id)
+
     def standing(self, ref: NodeRef, instance_id: str) -> Standing:
         """Say what has become of the instance's Node, by the informer and with no request.
 

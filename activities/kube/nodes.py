@@ -101,6 +101,11 @@ class Node(NodeRef):
         is_foreign = self.record is not None and self.record.is_about_another(instance_id)
         return self.model_copy(update={"instance_id": instance_id} | ({"record": None} if is_foreign else {}))
 
+    def has_taint_like(self, text: str) -> bool:
+        """Whether the Node has a taint with this one's key and effect. It can have only one such."""
+        taint = Taint.parse(text)
+        return any((other.key, other.effect) == (taint.key, taint.effect) for other in self.taints)
+
     def startup_taints(self, patterns: Collection[str]) -> list[str]:
         """Return the keys of the taints with which the node says that it cannot take pods yet."""
         ours = self.record.taints if self.record else ()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from activities.drain.restoration import NOT_UNDONE
 from activities.lookup import NodeView, Question
 from activities.model.errors import Misconfigured, Unavailable
 from activities.model.events import Cause, InstanceEvent
@@ -75,6 +76,8 @@ async def undrain(deployment: Deployment, screen: Screen, target: str) -> None:
     answer = await deployment.run_job(RESTORE, workflow_id, request, str, JOB_TIMEOUT)
     # The workflow's result is only a sentence, so the Node is looked up again to learn whether it worked.
     after = await _node(deployment, node.instance_id)
+    if after.has_our_changes and answer.startswith(NOT_UNDONE):
+        raise Unavailable(f"node {node.name}: {answer}")
     if after.has_our_changes:
         raise Unavailable(
             f"node {node.name} stays cordoned, because a termination or another drain has begun;"
