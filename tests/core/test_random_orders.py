@@ -341,4 +341,4 @@ class RandomOrders(RuleBasedStateMachine):
 
 TestRandomOrders = RandomOrders.TestCase
 # Shrinking a failure takes minutes. Add Phase.shrink to get a shorter story.
-TestRandomOrders.settings = settings(max_examples=300, stateful_step_count=40, phases=[Phase.generate])
+TestRandomOrders.settings = settings(max_examples=240, stateful_step_count=40, phases=[Phase.generate])

@@ -34,7 +34,8 @@ def test_bursts_far_above_the_slots_expire_no_hook_and_leave_nothing_behind_in_t
     assert errors(site) == []
     # No other test shows that --polling-interval and --takeover-time take effect.
     polls = site.cloud.calls_to("ReceiveMessage", site.access_key)
-    assert {call.params["WaitTimeSeconds"] for call in polls} == {2}
+    # A replica that has fallen behind polls for 1 s, whatever the setting.
+    assert {call.params["WaitTimeSeconds"] for call in polls} - {1} == {2}
     scheduled = [
         event.activity_task_scheduled_event_attributes for event in site.history(terminating[0]).events
     ]
