@@ -1,4 +1,4 @@
-"""Decides which of a node's pods keep it from counting as drained. The drain, the last look and `explain` share this."""
+"""Decides which pods keep a node from counting as drained. The drain, the last look and `explain` share this."""
 
 from collections.abc import Collection, Iterable, Sequence
 

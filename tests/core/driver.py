@@ -9,7 +9,7 @@ from typing import Any
 
 from activities.model.identity import Identity
 from activities.model.progress import Spent
-from workflows.core import termination
+from workflows.core import release, termination
 from workflows.core.answers import record_answer
 from workflows.core.control import Ended
 from workflows.core.run import Run
@@ -39,7 +39,7 @@ class Clock:
 class Activity:
     name: str
     about: Any = None
-    outcome: str | None = None  # "done", "failed" or "timed out", once the test has finished it.
+    outcome: str | None = None  # "done", "failed", "changed" or "timed out", once the test has finished it.
 
 
 class Driver:
@@ -76,6 +76,11 @@ class Driver:
                 result = termination.result_of(run)
             except Ended as ended:
                 result = ended.result
+            if run.events.is_terminating and run.current.may_evict and release.must_drain_first(run, result):
+                try:
+                    yield from self._wait(Step.DRAIN)
+                except Ended as ended:
+                    result = release.result_after_drain(result, ended.result)
             if result:
                 yield from self._complete(termination.answer_for(run, result))
             if fate := termination.fate_of_node(run):
@@ -127,9 +132,11 @@ class Driver:
             outcome = yield from self._activity(
                 step, about, lambda: control.paused or control.interrupts(step)
             )
-            if outcome == "timed out":
+            if outcome == "changed":
+                control.go_back("the Node was uncordoned")
+            elif outcome == "timed out":
                 raise Ended(Result.TIMED_OUT)
-            if outcome:
+            elif outcome:
                 return outcome
         return None
 

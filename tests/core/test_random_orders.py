@@ -16,6 +16,7 @@ from activities.model.hooks import Beat, HookDefinition
 from activities.model.identity import Identity, NodeRef
 from activities.model.policy import Policy
 from tests.core.driver import Clock, Driver
+from workflows.core.control import MOST_CHANGES
 from workflows.core.maintenance import MaintenanceTimer
 from workflows.core.termination import Fate
 from workflows.runtime.contract import Result, SignalName, Step
@@ -61,7 +62,7 @@ class Story:
         self.done = set()  # The steps and gates that have run to their end.
         self.is_down = self.was_forced = self.limit_ran_out = self.abort_was_sent = False
         self.has_reclaim = self.wants_replacing = self.timer_was_aborted = self.has_retired = False
-        self.drained_by_hand = self.is_replaced = False
+        self.drained_by_hand = self.is_replaced = self.drain_began = False
 
     def send(self, cause, **fields):
         self.clock.time += 1
@@ -176,6 +177,7 @@ class Story:
         elif what == "fate":
             self._check_fate(detail)
         elif detail.name == Step.DRAIN:
+            self.drain_began = True
             assert not any(action.aborted and action.is_open for action in self.actions), (
                 "evicting after abort"
             )
@@ -191,6 +193,12 @@ class Story:
             if not (is_excused or self.run.clocks.near_ceiling or self.has_reclaim):
                 assert {Step.VOLUMES, Step.DEREGISTER} <= self.done | action.skips
                 assert Step.BALANCERS in self.done or {Step.DEREGISTER, Step.BALANCERS} & action.skips
+        else:
+            is_excused = self.is_down or action.aborted or self.run.clocks.near_ceiling
+            is_skipped = {Step.CORDON, Step.DRAIN} & set().union(
+                *(item.skips for item in self.run.events.all)
+            )
+            assert self.drain_began or is_excused or is_skipped, "ABANDON with pods that had no SIGTERM"
         for ended in self.actions if word == "ABANDON" else [action]:
             ended.is_open = False
 
@@ -315,8 +323,23 @@ class RandomOrders(RuleBasedStateMachine):
 
     @rule()
     def the_time_limit_runs_out(self):
-        if (running := self.story.driver.running) and running.name in (Step.DRAIN, Step.BALANCERS):
+        if (running := self.story.driver.running) and running.name in (
+            Step.DEREGISTER,
+            Step.DRAIN,
+            Step.BALANCERS,
+        ):
             self.story.finish("timed out")
+
+    @rule()
+    def pods_land_after_the_drain(self):
+        story, running = self.story, self.story.driver.running
+        if (
+            running
+            and running.name in (Step.VOLUMES, Step.BALANCERS)
+            and story.run.control.changes < MOST_CHANGES
+        ):
+            story.done.discard(Step.DRAIN)
+            story.finish("changed")
 
     @rule(seconds=st.sampled_from([30, 3600]), times=st.integers(1, 3))
     def time_passes(self, seconds, times):

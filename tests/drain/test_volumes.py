@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.stories import action, until_status, until_step
+from tests.stories import action, timeline, until_status, until_step
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 
@@ -64,12 +64,15 @@ def test_a_step_can_be_skipped_by_name_before_it_is_reached(served, attach):
     assert not served.records("db")[0].killed
 
 
-@pytest.mark.policy(drainTimeout=1, drainRetries=1, maxTerminationGracePeriod=1, maxTimeToProcess=4)
-def test_a_volume_that_never_detaches_is_waited_for_until_the_time_limit(served, attach):
+@pytest.mark.policy(drainTimeout=1, drainRetries=1, maxTerminationGracePeriod=1, maxTimeToProcess=12)
+def test_only_a_moved_pods_volume_is_awaited_and_for_a_bounded_time(served, attach):
     instance = served.group(1).instances[0]
-    attach("data", instance)
+    served.pod("db", on=instance, spec=attach("data", instance))
+    attach("unused", instance)
 
     served.cloud.terminate(instance.id)
 
-    assert served.result(instance)["result"] == "timed out"
-    assert action(served, instance).ended >= action(served, instance).started + 4
+    assert served.result(instance)["result"] == "drained"
+    ended = action(served, instance)
+    assert ended.outcome == "CONTINUE" and ended.ended >= ended.started + 3
+    assert f"volumes that did not detach: {served.name}-data\n" in timeline(served.status(instance))

@@ -61,14 +61,34 @@ def situations(draw, **fixed):
 
 @settings(max_examples=300)
 @given(situations())
-def test_a_budget_is_overridden_only_after_a_refusal_and_the_patience_or_at_the_ceiling(now):
+def test_a_pod_is_forced_only_after_a_failed_eviction_and_the_patience_or_at_a_deadline(now):
     for removal in decide(now).removals:
         if removal.force:
-            last = now.attempts[removal.pod.uid]
-            at_ceiling = now.ceiling_left <= min(removal.pod.grace, now.max_grace) + 5
-            out_of_patience = now.patience_left <= 0 and last.refusal.why in (Why.BUDGET, Why.RULE)
-            assert at_ceiling or (out_of_patience and not now.held and removal.pod.tier(()) != Tier.LAST)
+            last, grace = now.attempts[removal.pod.uid], min(removal.pod.grace, now.max_grace)
+            assert last.refusal or (not last.answered and last.age >= 2)
+            is_protected = removal.pod.tier(()) == Tier.LAST and not (
+                last.refusal and last.refusal.is_failure
+            )
+            is_due = now.patience_left <= 0 or now.work_left <= grace
+            assert now.ceiling_left <= grace + 5 or (is_due and not now.held and not is_protected)
             assert now.max_grace > 0 and now.may_delete
+
+
+@settings(max_examples=300)
+@given(situations(work_left=FAR, ceiling_left=math.inf, patience_left=0, held=False))
+def test_patience_forces_no_pod_while_another_could_still_go(now):
+    plan = decide(now)
+
+    if any(removal.force for removal in plan.removals):
+        assert {wait.state for wait in plan.waits} <= {"blocked", "failing", "finishing"}
+
+
+@given(situations(work_left=0, held=False, max_grace=10, may_delete=True, budgets=()))
+def test_at_the_time_limit_every_refused_pod_that_may_be_forced_is(now):
+    tried = {uid for uid, last in now.attempts.items() if last.refusal and not last.force}
+    due = {p.uid for p in now.pods if p.uid in tried and not p.terminating and p.tier(()) != Tier.LAST}
+
+    assert due <= {removal.pod.uid for removal in decide(now).removals if removal.force}
 
 
 @given(situations())
@@ -80,7 +100,7 @@ def test_a_pod_gets_as_much_grace_as_there_is_time_for_and_never_none(now):
             assert max(1, possible) <= removal.grace < max(1, possible) + 1
 
 
-@given(situations(work_left=FAR, ceiling_left=math.inf))
+@given(situations(work_left=FAR, ceiling_left=math.inf, patience_left=900, attempts={}))
 def test_with_time_in_hand_only_the_first_tier_is_asked_and_no_pod_that_asks_to_finish(now):
     for removal in decide(now).removals:
         assert removal.pod.tier(()) == min(each.tier(()) for each in now.pods)
@@ -118,8 +138,10 @@ def test_patience_runs_only_while_a_pod_is_refused_and_every_pod_is_accounted_fo
     plan = decide(now)
 
     assert [wait.name for wait in plan.waits] == [each.full_name for each in now.pods]
-    assert not plan.patience_runs or any(wait.state == "blocked" for wait in plan.waits)
-    asked_again = [now.attempts[r.pod.uid] for r in plan.removals if r.pod.uid in now.attempts]
+    assert not plan.patience_runs or any(now.attempts[uid].refusal for uid in now.attempts)
+    asked_again = [
+        now.attempts[r.pod.uid] for r in plan.removals if r.pod.uid in now.attempts and not r.force
+    ]
     assert all(last.answered and last.refusal for last in asked_again)
 
 

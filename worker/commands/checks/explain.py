@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from activities.model.pod_rules import with_rule
 from activities.model.values import plain
 from worker.commands.listing import LONGEST_CELL, output_option, print_rows
 from worker.options import with_settings
@@ -52,7 +53,7 @@ def _print(forecast: "Forecast") -> None:
                 "order": str(pod.order or "-"),
                 "pod": pod.name,
                 "outcome": describe_outcome(pod),
-                "why": pod.reason,
+                "why": with_rule(pod.reason, pod.rule),
             }
             for pod in node.pods
         ]
