@@ -78,10 +78,10 @@ def test_a_hold_lasts_until_the_ceiling_requires_the_pod_to_go(served):
 
     served.signal(instance, "hold")
 
-    until_noted(served, instance, "step: complete")
+    assert served.result(instance)["result"] == "forced"
     record = served.records("stuck", on=instance)[0]
     assert record.sigterm >= action(served, instance).started + 35 - 20 - 5.01 and not record.killed
-    assert outcomes(served, instance) == {"lifecycle-manager": None}
+    assert outcomes(served, instance) == {"lifecycle-manager": "CONTINUE"}
 
 
 @pytest.mark.policy(drainTimeout=8, drainRetries=1)
