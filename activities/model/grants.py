@@ -71,7 +71,10 @@ FEATURES = {
     "create-events": _extra("Nodes get no Kubernetes events", "create on events in default"),
     "read-deployments": _extra("pods are evicted without a surge", "list on deployments.apps"),
     "watch-deployments": _extra("Deployments are listed every 10 s", "watch on deployments.apps"),
-    "restart-deployments": _extra("pods are evicted without a surge", "patch on deployments.apps"),
+    "detach-pods": Extra("a surge restarts the whole Deployment", ("patch on pods",), quiet=True),
+    "restart-deployments": _extra(
+        "pods that may not be patched are evicted without a surge", "patch on deployments.apps"
+    ),
     "read-groups": _extra("drains do not wait for capacity", "autoscaling:DescribeAutoScalingGroups"),
     "replace-instances": _extra(
         "maintenance and `drain --terminate` only drain",

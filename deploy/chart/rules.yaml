@@ -28,8 +28,13 @@ cluster:
     resources: [persistentvolumeclaims]
     verbs: [get]
 
-# Granted only with surge.enabled. A surge is a rollout restart.
+# Granted only with surge.enabled.
 surge:
+  # A surge takes a pod from its ReplicaSet, which then starts a replacement.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # Where pods may not be patched, a surge is a rollout restart.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch, patch]

@@ -9,7 +9,9 @@ from activities.model.grants import BALANCERS, FEATURES, MAIN_JOB
 from lab.shipped import iam_policy, rbac_rules
 from lab.waiting import until
 from tests.hooks.declarations import hook, on, sync_policy
+from worker.commands.checks.permissions import judge_permissions
 from worker.commands.checks.probes import aws_probes
+from worker.settings import Settings
 
 
 @pytest.fixture
@@ -147,6 +149,16 @@ def test_each_missing_permission_is_named_with_what_it_turns_off(make_site, doct
 
     assert "deployments" not in said(outcome, "Kubernetes permissions")
     assert re.findall(r"feature (\S+) is off", said(outcome, "AWS permissions")) == ["replace-instances"]
+
+
+@pytest.mark.parametrize("with_surge", [True, False])
+def test_a_permission_that_only_an_upgrade_asks_for_is_information_and_not_a_warning(with_surge):
+    settings = Settings(queue_name="queue", region="us-east-1", with_surge=with_surge)
+
+    findings = judge_permissions("permissions", "us", ["patch on pods/status", "patch on pods"], settings)
+
+    fixes = ["grant patch on pods/status", "grant patch on pods"][: 1 + with_surge]
+    assert [(finding.status, finding.fix) for finding in findings] == [("ok", fix) for fix in fixes]
 
 
 def test_a_queue_that_loses_messages_is_named_though_temporal_and_kubernetes_are_away(site):

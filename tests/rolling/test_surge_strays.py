@@ -1,0 +1,62 @@
+"""A pod that a dead worker has left detached is found by its label and handed back."""
+
+import asyncio
+
+from activities.drain.surge_detachment import detach, hand_back_on, hand_back_strays
+from activities.drain.surge_verdicts import Judge
+from activities.kube.api import KubeApi
+from activities.kube.cluster import Cluster
+from activities.model.policy import Policy
+from activities.runtime.tasks import alongside
+from lab.kube import is_ready
+from lab.waiting import until
+from tests.rolling.surges import until_as_it_began, until_detached
+
+
+def with_cluster(site, act):
+    async def run():
+        api = await KubeApi.load(str(site.kubeconfig))
+        cluster = Cluster(api)
+        try:
+            async with alongside(cluster.run()):
+                await cluster.nodes.ready()
+                await cluster.load_deployments()
+                await act(cluster)
+        finally:
+            await api.close()
+
+    asyncio.run(run())
+
+
+def leave_detached(site, app):
+    async def act(cluster):
+        (deployment,) = cluster.deployments.under(f"{site.namespace}/{app}")
+        workload = await Judge(cluster, Policy(), []).workload(deployment)
+        await detach(cluster.api, workload, workload.own[0], 600)
+
+    (pod,) = site.pods(app)
+    with_cluster(site, act)
+    until_detached(site, app)
+    return pod["metadata"]["uid"]
+
+
+def test_a_restore_hands_the_pod_back_and_the_replacement_that_is_not_ready_goes(served):
+    group = served.group(1)
+    node = served.node_name(group.instances[0])
+    served.deployment("web", 1, group)
+    served.kube.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+    old = leave_detached(served, "web")
+
+    with_cluster(served, lambda cluster: hand_back_on(cluster, node))
+
+    assert until_as_it_began(served, "web", 1)[0]["metadata"]["uid"] == old
+
+
+def test_the_sweep_hands_a_stray_back_and_the_replacement_that_is_ready_stays(served):
+    served.deployment("web", 1, served.group(1))
+    old = leave_detached(served, "web")
+    until(lambda: all(map(is_ready, served.pods("web"))), "the replacement to be Ready")
+
+    with_cluster(served, hand_back_strays)
+
+    assert until_as_it_began(served, "web", 1)[0]["metadata"]["uid"] != old
