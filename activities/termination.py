@@ -16,6 +16,7 @@ from activities.drain.drain import Drain
 from activities.drain.last_look import guarded
 from activities.drain.volumes import may_have_volumes, wait_for_volumes
 from activities.kube.api import Refused
+from activities.kube.cordon import Rewritten, of_instance
 from activities.model.balancers import Balancer, Membership
 from activities.model.events import Cause
 from activities.model.identity import NodeRef
@@ -79,7 +80,7 @@ class TerminationActivities(NodeActivities):
 
     @activity.defn(name="drain")
     async def drain(self, work: Work) -> Drained:
-        services, node = self.services, work.node.model_copy(update={"instance_id": work.instance_id})
+        services, node = self.services, of_instance(work.node, work.instance_id)
         left: dict[str, Any] = {}
         if work.before_abandon and work.group and await self._is_retained(work, work.group):
             note = "the group retains abandoned instances, so the pods are left running"
@@ -155,7 +156,7 @@ class TerminationActivities(NodeActivities):
         except TimeoutError:
             return "the Node could not be labelled as excluded from load balancers in time"
         except Refused as refused:
-            if not refused.by_admission:
+            if not (refused.by_admission or isinstance(refused, Rewritten)):
                 raise
             return f"the Node is not labelled as excluded from load balancers: {refused.message}"
         return ""

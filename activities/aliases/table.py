@@ -185,6 +185,9 @@ RENAMED = {
         "CORDON_SETTLES": "activities.drain.occupancy:CORDON_SETTLES",
         "log": "activities.drain.removals:log",
     },
+    "activities.kube.cordon": {
+        "MOST_BALANCERS_RECORDED": "activities.kube.node_patches:MOST_BALANCERS_RECORDED"
+    },
     "workflows.launch": {"LaunchSteps": "workflows.released:LaunchSteps"},
 }
 

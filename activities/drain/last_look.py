@@ -7,17 +7,19 @@ from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any
 
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
 from activities.drain.cordon_keeper import CordonKeeper
 from activities.drain.drain import NODE_CHANGES, Drain
 from activities.drain.selection import is_overdue, to_move
 from activities.kube.cluster import Cluster
-from activities.kube.cordon import NodeEditor
+from activities.kube.cordon import NodeEditor, of_instance
 from activities.kube.pods import Pod
 from activities.model.errors import Unavailable
 from activities.model.identity import NodeRef
 from activities.model.policy import Policy
 from activities.model.progress import Limits, Spent, Stopwatch, Waited
-from activities.model.requests import Look, Timed
+from activities.model.requests import NODE_CHANGED, InstanceRef, Look, Timed
 from activities.runtime.tasks import alongside, wait_for_event
 
 # For this long after a drain, its own last listing is as good as a new one.
@@ -25,8 +27,31 @@ JUST_DRAINED = 2.0
 CHECK_INTERVAL = 1.0
 
 
+async def require_unchanged(cluster: Cluster, instance: InstanceRef, look: Look) -> None:
+    """Raise an error that sends the run back, unless the instance is as its steps left it.
+
+    A look that fails sends the run back too. It then waits in a step that an operator can skip.
+    """
+    time_left = look.give_up_at - time.time() if look.give_up_at else None
+    try:
+        async with asyncio.timeout(time_left):
+            is_in_time = time_left is None or time_left > 0
+            change = is_in_time and await find_change(cluster, instance.instance_id, instance.node, look)
+    except TimeoutError:
+        return
+    except Unavailable as error:
+        change = f"the node could not be looked at again ({error})"
+    if change:
+        benign = ApplicationErrorCategory.BENIGN
+        raise ApplicationError(change, type=NODE_CHANGED, non_retryable=True, category=benign)
+
+
 async def find_change(cluster: Cluster, instance_id: str, node: NodeRef | None, look: Look) -> str | None:
     """Return why the instance needs another drain, or None. With current watches this makes no request."""
+    if look.startup_taints is not None:
+        current = cluster.node_of(instance_id)
+        is_ready = current is not None and current.has_started(look.startup_taints)
+        return None if is_ready or not cluster.nodes.is_current else "the Node is no longer ready"
     if node is None:
         return "the instance has registered a Node" if cluster.node_of(instance_id) else None
     is_fresh = time.time() < look.drained_at + JUST_DRAINED
@@ -55,7 +80,7 @@ async def guarded(
     """Run a wait that follows the drain. The node is kept cordoned, and the wait ends early if pods land on it."""
     if not (work.look and work.look.interrupts and work.node):
         return await wait
-    node = work.node.model_copy(update={"instance_id": work.instance_id})
+    node = of_instance(work.node, work.instance_id)
     waiting = asyncio.create_task(wait)
     watching = asyncio.create_task(_until_changed(cluster, editor, node, work.look, work.policy))
     try:
@@ -86,9 +111,7 @@ async def keep_empty(
         with suppress(Unavailable):
             if look:
                 await _until_changed(cluster, editor, node, look, policy)
-                if (current := cluster.node_of(instance_id)) is None:
-                    await asyncio.Future()
-                node = current.ref if current else node
+                node = current.ref if (current := cluster.node_of(instance_id)) else node
             drain = Drain(
                 cluster, editor, node, policy, stopwatch := Stopwatch(limits, spent, time.monotonic)
             )

@@ -6,6 +6,7 @@ from contextlib import suppress
 import structlog
 
 from activities.drain.last_look import keep_empty
+from activities.kube.cordon import of_instance
 from activities.model.errors import Unavailable
 from activities.model.events import InstanceEvent
 from activities.model.identity import NodeRef
@@ -30,4 +31,6 @@ async def drain_without_temporal(
             await services.editor.cordon(node, [event], policy.taint)
             if policy.with_deregister:
                 await services.editor.exclude_from_balancers(node)
-    await keep_empty(services.cluster, services.editor, node, policy, ceiling, None)
+    await keep_empty(
+        services.cluster, services.editor, of_instance(node, event.instance_id), policy, ceiling, None
+    )
