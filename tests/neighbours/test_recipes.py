@@ -22,15 +22,16 @@ def recipe(heading):
 @recipe("Longhorn-style storage")
 def test_the_storage_engine_leaves_after_every_user_of_its_volumes(served):
     instance = served.group(1).instances[0]
-    served.pod("user", on=instance, stop=3, spec=CRITICAL)
+    served.pod("user", on=instance, stop=5, spec=CRITICAL)
 
     with served.storage_operator(instance, users="user"):
         served.cloud.terminate(instance.id)
+        waits = until_status(served, instance, lambda status: status["pods"], "the drain's report")["pods"]
         assert served.result(instance)["result"] == "drained"
 
+    assert ("queued", "storage-engine") in [(pod["state"], pod["rule"]) for pod in waits]
     (user,), (engine,) = served.records("user"), served.records("engine")
     assert engine.evicted and user.stopped <= engine.sigterm
-    assert "blocked" not in timeline(served.status(instance))
 
 
 @recipe("Strimzi-style operators")
