@@ -63,4 +63,6 @@ def spell_default(name: str) -> str:
     field = Settings.model_fields[name]
     if field.is_required() or field.default is None:
         return ""
+    if name in _LONG_LISTS:
+        return ", ".join(field.default)
     return ",".join(field.default) if isinstance(field.default, tuple) else str(field.default).lower()

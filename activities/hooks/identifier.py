@@ -58,7 +58,7 @@ class Identifier:
         if not self._cluster.nodes.loaded:
             with suppress(Unavailable, TimeoutError):
                 await asyncio.wait_for(self._cluster.nodes.ready(), _FIRST_LISTING_WAIT)
-        node = await self._cluster.find_node(instance_id)
+        node = await self._cluster.find_confirmed_node(instance_id)
         group = next((notice.hook.group for notice in notices if notice.hook), None)
         instance, group_tags, group_is_unknown = None, {}, False
         # A Node shows that the instance is ours. Neither a heartbeat nor a Spot drain may then wait for EC2.

@@ -1,7 +1,7 @@
 """Holds one worker's informers, which all of its terminations share."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ from activities.runtime.features import Feature
 
 Standing = Literal["same", "gone", "moved", "taken"]
 
-# An instance that already has a Node waits only this long for EC2 to show that it has a better one.
+# An instance that already has a Node waits only this long for EC2 to correct that.
 SECOND_OPINION_WAIT = 1.0
 
 
@@ -32,6 +32,12 @@ class Attachment(Value):
 def _parse_attachment(body: Mapping[str, Any]) -> Attachment:
     volume = body["spec"]["source"].get("persistentVolumeName", "")
     return Attachment(node=body["spec"]["nodeName"], volume=volume)
+
+
+async def _if_quick(second_opinion: Awaitable[None]) -> None:
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(SECOND_OPINION_WAIT):
+            await second_opinion
 
 
 def _preferred(nodes: Iterable[Node]) -> Node | None:
@@ -144,7 +150,8 @@ class Cluster:
         """Like `read_node`, but ask EC2 whether a Node with no providerID has passed to a later instance."""
         if (body := await self.api.find(ref.path)) is None or body["metadata"]["uid"] != ref.uid:
             return None
-        (node,) = await self.identified([parse_node(body)])
+        await self.dns_matches.confirm(ref.instance_id, node := parse_node(body))
+        node = self.dns_matches.apply(node)
         return None if node.stands_for_another(ref.instance_id) else node.standing_for(ref.instance_id)
 
     def standing(self, ref: NodeRef, instance_id: str) -> Standing:
@@ -162,10 +169,7 @@ class Cluster:
         fresh = [parse_node(body)] if body else []
         nodes = [*fresh, *(node for node in self.nodes.all() if node.name != ref.name)]
         if fresh and fresh[0].uid == ref.uid and not matches.apply(fresh[0]).stands_for_another(instance_id):
-            with suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(SECOND_OPINION_WAIT):
-                    await matches.match_instance(instance_id, fresh)
-                    await matches.match_nodes(fresh)
+            await _if_quick(matches.confirm(instance_id, fresh[0]))
         elif not any(node.has_provider_id and node.instance_id == instance_id for node in nodes):
             await matches.match_instance(instance_id, nodes)
         named = matches.apply(fresh[0]) if fresh else None
@@ -221,10 +225,14 @@ class Cluster:
         if node is None:
             await self.dns_matches.match_instance(instance_id, self.nodes.all())
         elif node.ready != "True":
-            with suppress(Unavailable, TimeoutError):
-                async with asyncio.timeout(SECOND_OPINION_WAIT):
-                    await self.dns_matches.match_instance(instance_id, self.nodes.all())
+            await _if_quick(self.dns_matches.match_instance(instance_id, self.nodes.all()))
         return self.node_of(instance_id)
+
+    async def find_confirmed_node(self, instance_id: str) -> Node | None:
+        """Like `find_node`, but do not take an earlier match by DNS name on trust."""
+        if (node := self.node_of(instance_id)) and (parsed := self.nodes.get(node.uid)):
+            await _if_quick(self.dns_matches.confirm(instance_id, parsed))
+        return await self.find_node(instance_id)
 
     async def identified(self, nodes: Collection[Node]) -> list[Node]:
         """Return the Nodes with the instances that they stand for now. EC2 is asked about those with no providerID."""

@@ -16,6 +16,8 @@ from activities.model.errors import Denied
 from activities.model.events import InstanceEvent
 from activities.model.identity import NodeRef
 
+# The record is bounded, because a Node's annotations may total only 256 KiB.
+MOST_BALANCERS_RECORDED = 400
 # Each refusal by a webhook that hangs takes its whole timeout, so smaller patches are tried only for this long.
 FALLBACK_TIME = 15.0
 FRESH_TRIES = 3
@@ -90,7 +92,7 @@ class NodeEditor:
 
     async def exclude_from_balancers(self, ref: NodeRef, leaving: Sequence[Membership] = ()) -> bool:
         """Raise `Unavailable` unless the labels took. The record is left out if it is refused."""
-        change = patches.exclude_from_balancers(leaving)
+        change = patches.exclude_from_balancers(leaving, MOST_BALANCERS_RECORDED)
         try:
             return await self._edit(ref, change)
         except Rewritten as rewritten:

@@ -73,6 +73,15 @@ class DnsMatches:
                 matches.append((node, found.pop() if len(found) == 1 else ""))
         self._remember(matches)
 
+    async def confirm(self, instance_id: str, node: Node) -> None:
+        """Learn whether a parsed Node is still the instance's. A later instance may have taken over its name."""
+        if not self.directory or node.has_provider_id:
+            return
+        if await self.directory.dns_name(instance_id, time.time()) in node.dns_names:
+            await self.match_instance(instance_id, [node])
+        else:
+            await self.match_nodes([node])
+
     def _remember(self, matches: Collection[tuple[Node, str]]) -> None:
         if not matches:
             return

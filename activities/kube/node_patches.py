@@ -15,8 +15,6 @@ from activities.model.balancers import Membership
 from activities.model.events import InstanceEvent
 from activities.model.taints import Taint
 
-# The record is bounded, because a Node's annotations may total only 256 KiB.
-MOST_BALANCERS_RECORDED = 400
 CORDON, TAINT, LABELS, RECORD = "the cordon", "the taint", "the labels", "our annotation"
 
 Change = Callable[[Node, NodeRecord], tuple[NodeRecord | None, Json]]
@@ -31,13 +29,13 @@ def cordon(notices: Sequence[InstanceEvent], taint: str | None) -> Change:
     return change
 
 
-def exclude_from_balancers(leaving: Sequence[Membership]) -> Change:
+def exclude_from_balancers(leaving: Sequence[Membership], most: int) -> Change:
     def change(node: Node, record: NodeRecord) -> tuple[NodeRecord, Json]:
         added = [label for label in EXCLUSION_LABELS if label not in node.exclusion_labels]
         balancers = {item.balancer: item for item in (*leaving, *record.balancers)}
         update = {
             "labels": tuple(sorted({*record.labels, *added})),
-            "balancers": tuple(balancers.values())[:MOST_BALANCERS_RECORDED],
+            "balancers": tuple(balancers.values())[:most],
         }
         return record.model_copy(update=update), {"metadata": {"labels": dict.fromkeys(added, "true")}}
 

@@ -11,6 +11,7 @@ from tests.stories import (
     timeline,
     until_noted,
     until_released,
+    until_status,
     until_step,
 )
 
@@ -46,6 +47,19 @@ def test_a_launch_is_kept_alive_until_its_node_is_ready_and_a_hold_keeps_it_long
         "forced_pods": [],
     }
     assert (action(served, instance).outcome, instance.lifecycle_state) == ("CONTINUE", "InService")
+
+
+def test_a_launch_waits_for_a_startup_taint_on_a_node_with_no_provider_id(served):
+    group, kubelets, taint = served.group(1), served.lab.kubelets, "node.cilium.io/agent-not-ready"
+    kubelets.startup_taints[group.name] = {taint: None}
+    kubelets.without_provider_id.add(group.name)
+    instance = scale_out(served, group)
+    run = f"launch-{instance.id}"
+
+    until_status(served, run, lambda status: taint in status["summary"], "the taint to be named")
+    kubelets.remove_taint(served.node_name(instance), taint)
+
+    assert served.result(run)["result"] == "launched"
 
 
 @pytest.mark.policy(launchTimeout=2)

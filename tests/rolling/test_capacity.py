@@ -49,6 +49,21 @@ def test_a_scale_in_does_not_wait(served):
     assert [served.result(each)["result"] for each in (first, second)] == ["drained"] * 2
 
 
+@pytest.mark.policy(capacityWait="10m")
+def test_a_replacement_is_no_capacity_while_it_has_a_startup_taint(served):
+    group, taint = served.group(1), "efs.csi.aws.com/agent-not-ready"
+    (instance,) = group.instances
+    served.pod("app", on=instance)
+    served.lab.kubelets.startup_taints[group.name] = {taint: None}
+
+    served.cloud.terminate(instance.id, replace=True)
+
+    until_status(served, instance, lambda status: taint in status["summary"], "the taint to be named")
+    assert not served.records("app")[0].evicted
+    served.lab.kubelets.remove_taint(served.node_name(group.capacity[0]), taint)
+    assert served.result(instance)["result"] == "drained"
+
+
 @pytest.mark.policy(capacityWait=2)
 def test_the_wait_for_capacity_is_bounded(served):
     _, (instance, _) = slow_to_replace(served)

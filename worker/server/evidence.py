@@ -87,9 +87,12 @@ class CurrentNodes:
         return await self._match(event.instance_id)
 
     async def _match(self, instance_id: str) -> Node | None:
+        node = self._cluster.node_of(instance_id)
+        if node or all(other.has_provider_id for other in self._cluster.nodes.all()):
+            return node
         try:
             async with asyncio.timeout(LONGEST_WAIT):
-                return self._cluster.node_of(instance_id) or await self._cluster.find_node(instance_id)
+                return await self._cluster.find_node(instance_id)
         except TimeoutError:
             raise Unavailable(f"EC2 has not yet given the DNS name of {instance_id}") from None
 
