@@ -128,5 +128,7 @@ class Retries:
         while stopwatch.spent.step < max(self._limit, FAILURE_WAIT):
             await asyncio.sleep(_TICK)
             stopwatch.charge(step=True)
-            if time.monotonic() - began >= HURRIED_WAIT and await self._cannot_wait():
-                return
+            if time.monotonic() - began >= HURRIED_WAIT:
+                if await self._cannot_wait():
+                    return
+                began = time.monotonic()

@@ -101,15 +101,21 @@ class NodeEditor:
             return True
         except Refused as refused:
             # A Node that has our annotation shows that it is the labels which are refused.
-            node = self._cluster.nodes.get(ref.uid)
-            if not refused.by_admission or (node and node.record and node.record.queue):
+            if not refused.by_admission or await self._is_annotated(ref):
                 raise
             return await self._edit(ref, change, recorded=False)
 
     async def close_notices(
         self, ref: NodeRef, returns_after: float | None, *, taint_when_off: bool = False
     ) -> bool:
-        return await self._edit(ref, patches.close_notices(returns_after, taint_when_off))
+        try:
+            return await self._edit(ref, patches.close_notices(returns_after, taint_when_off))
+        except Refused as refused:
+            # If admission has kept our annotation off the Node all along, there are no events to close.
+            has_news = returns_after is not None or taint_when_off
+            if has_news or not refused.by_admission or await self._is_annotated(ref):
+                raise
+            return True
 
     async def set_out_of_service(self, ref: NodeRef, *, is_off: bool) -> bool:
         """Add the out-of-service taint, or remove it if it is ours."""
@@ -146,6 +152,10 @@ class NodeEditor:
             return False
         cluster.deleting_nodes.works()
         return True
+
+    async def _is_annotated(self, ref: NodeRef) -> bool:
+        node = await self._cluster.read_node(ref)
+        return bool(node and node.record and node.record.queue)  # An inferred record names no queue.
 
     async def _delete(self, ref: NodeRef) -> bool:
         node, preconditions = self._cluster.nodes.get(ref.uid), {"uid": ref.uid}

@@ -110,6 +110,7 @@ def assert_is_restored(site, instance):
     assert not is_cordoned(site, instance)
     assert [label for label in meta["labels"] if "exclude" in label] == []
     assert "lifecycle-manager/termination" not in meta.get("annotations", {})
+    assert "out-of-service" not in str(site.node(instance)["spec"])
     assert meta["labels"]["mine"] == "kept"
 
 
@@ -129,7 +130,7 @@ def test_an_instance_that_returns_from_the_pool_is_restored_and_can_be_drained_a
 
 
 def test_with_no_launch_hook_the_sweep_restores_an_instance_that_returns(site):
-    site.worker("--sweep-interval", "1")
+    site.worker("--sweep-interval", "1", "--out-of-service-taint")
     group = site.group(2)
     instance = park(site, group)
 
