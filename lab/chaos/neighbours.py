@@ -110,7 +110,7 @@ class Neighbour:
 
     def _take_name(self) -> Iterator[None]:
         if self._plan.in_outage:
-            yield
+            self._start_pod("lingering", stop=scale.GRACE)
             yield from wait(lambda: self._stage.outage.startswith("kubernetes-"))
         else:
             yield from self._until_draining()

@@ -21,6 +21,8 @@ from lab.site import Site
 TICK = 0.1
 # This pause after a fault lets a heartbeat get through before the next fault.
 BREATHER = 2.0
+# A termination whose Node changes in an outage starts this much earlier, so that its drain has begun.
+HEAD_START = 2.0
 NO_REPLAY = re.compile("Nondeterminism|Fatal error in workflow machines")
 RUN_ID = re.compile(r"'run_id': '([0-9a-f-]{36})'")
 
@@ -83,11 +85,15 @@ class Run:
     def _play(self, episode: Episode, background: ThreadPoolExecutor) -> None:
         kind = episode.fault.kind
         # The last termination starts only after the previous fault, so that the next fault finds it under way.
-        for plan in episode.before[:-1]:
+        unseen = [plan for plan in episode.before if plan.in_outage]
+        for plan in (plan for plan in episode.before[:-1] if not plan.in_outage):
             self._wait(lambda: len(self.stage.under_way()) < self._at_once, "a termination to end")
             self._start(plan)
         if kind not in NEED_AN_OPERATOR:
             self._wait_for_calm()
+        for plan in unseen:
+            self._start(plan)
+            self._pause(HEAD_START)
         for plan in episode.before[-1:]:
             self._start(plan)
         if kind not in (*NEED_AN_OPERATOR, "spot-notice", CALM):

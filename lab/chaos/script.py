@@ -123,18 +123,20 @@ def write_script(seed: int, terminations: int, kinds: Collection[str] = KINDS + 
     needed = sum(len(each.before) + len(each.during) for each in episodes)
     if terminations < needed:
         raise TooFewTerminations(f"these faults need at least {needed} terminations")
+    spare = terminations - needed
+    if "name-taken" in kinds:
+        for episode in [each for each in episodes if each.fault.kind.startswith("kubernetes-")][:spare]:
+            plan = replace(_termination(dice, exposed=True), neighbour="name-taken", in_outage=True)
+            episode.before.insert(0, plan)
+            spare -= 1
     # Each episode's terminations start while the fault before it lasts, so they go where there is time.
     room = [2 + (0 if fault.kind in LONG_OUTAGES else fault.seconds) for fault in (e.fault for e in episodes)]
     room = [2, *room[:-1]]
-    neighbours = _choose_neighbours(dice, terminations, terminations - needed, kinds)
-    for place in range(terminations - needed):
+    neighbours = _choose_neighbours(dice, terminations, spare, kinds)
+    for place in range(spare):
         [episode] = dice.choices(episodes, room)
         plan = _termination(dice)
         episode.before.insert(0, _meddled(dice, plan, neighbours[place]) if place in neighbours else plan)
-    # The first outage of the API server tests the patience. Every second one hides a change of Node instead.
-    for episode in [each for each in episodes if each.fault.kind.startswith("kubernetes-")][1::2]:
-        if "name-taken" in kinds:
-            episode.before[-1] = replace(_meddled(dice, episode.before[-1], "name-taken"), in_outage=True)
     return episodes
 
 

@@ -25,11 +25,11 @@ def test_two_seeds_have_every_fault_and_each_has_a_reclaim_while_temporal_is_awa
     )
 
 
-def test_a_run_of_the_default_length_has_every_neighbour_and_a_long_one_hides_one_in_an_outage():
-    short, long = ([plan for each in write_script(1, count) for plan in each.before] for count in (60, 340))
+def test_a_run_of_the_default_length_has_every_neighbour_and_hides_one_in_an_outage():
+    plans = [plan for episode in write_script(1, 60) for plan in episode.before]
 
-    assert {plan.neighbour for plan in short} == {None, *NEIGHBOURS}
-    assert [plan.neighbour for plan in long if plan.in_outage] == ["name-taken"]
+    assert {plan.neighbour for plan in plans} == {None, *NEIGHBOURS}
+    assert [plan.neighbour for plan in plans if plan.in_outage] == ["name-taken"]
 
 
 def test_a_neighbour_can_be_asked_for_without_any_fault():
