@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from activities.drain.volumes import may_have_volumes, wait_for_volumes
 from activities.kube.api import Refused
 from activities.kube.cordon import Rewritten, of_instance
 from activities.model.balancers import Balancer, Membership
+from activities.model.errors import Unavailable
 from activities.model.events import Cause
 from activities.model.identity import NodeRef
 from activities.model.progress import UNKNOWN_CLAIMS, Stopwatch, Waited
@@ -30,7 +32,7 @@ log = structlog.get_logger()
 
 # A step other than the drain is given up after a service has refused it for the patience, within these bounds.
 SHORTEST_REFUSAL, LONGEST_REFUSAL = 10.0, 300.0
-URGENT_LABEL_WAIT = 3.0
+URGENT_EDIT_WAIT = 3.0
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ class TerminationActivities(NodeActivities):
             if activity.info().attempt > 1 and stopwatch.spent.claims is None:
                 # An earlier attempt may have evicted pods before it could save their claims.
                 stopwatch.record(claims=(UNKNOWN_CLAIMS,))
+            if work.before_abandon:  # A launch has no cordon step. If this one fails, the drain keeps trying.
+                with suppress(Unavailable, TimeoutError):
+                    await asyncio.wait_for(services.editor.cordon(node), URGENT_EDIT_WAIT)
             await self._wait_for_other_cordons(work, stopwatch)
             drain = Drain(services.cluster, services.editor, node, work.policy, stopwatch)
             draining = drain.run(services.uptime.check_awake)
@@ -151,7 +156,7 @@ class TerminationActivities(NodeActivities):
     async def _label(self, work: Work, leaving: Sequence[Membership] = ()) -> str:
         """Set the exclusion labels. If admission refuses them, return a note and let the deregistration go on."""
         try:
-            async with asyncio.timeout(URGENT_LABEL_WAIT if work.urgent else None):
+            async with asyncio.timeout(URGENT_EDIT_WAIT if work.urgent else None):
                 await self.services.editor.exclude_from_balancers(work.node, leaving)
         except TimeoutError:
             return "the Node could not be labelled as excluded from load balancers in time"

@@ -21,6 +21,7 @@ class Occupancy:
         self._stopwatch = stopwatch
         self._was_asked = was_asked
         self._began = time.monotonic()
+        self._silent_until = 0.0
         self._first_seen: set[str] | None = None
         self._previous: dict[str, Pod] = {}
         self._returning_owners: set[str] = set()
@@ -34,9 +35,15 @@ class Occupancy:
         self._note_departures({pod.uid: pod for pod in pods})
         wanted = to_move(pods, self._rules, self._stopwatch.spent.stopped_daemons)
         self.left = [pod for pod in wanted if self._keeps_returning(pod, cordoned_at)]
+        if node_ready == "Unknown":
+            self._silent_until = time.time()
         # After an outage the kubelet may have only just heard of a deletion, so each attempt watches for a while.
         if time.monotonic() > self._began + OVERDUE_AFTER["False"]:
-            self._overdue |= {p.uid: p.full_name for p in wanted if is_overdue(p, node_ready, time.time())}
+            self._overdue |= {
+                p.uid: p.full_name
+                for p in wanted
+                if is_overdue(p, node_ready, time.time(), self._silent_until)
+            }
         self._skipped = [f"{pod.full_name} (rule {rule})" for pod, rule in skipped(pods, self._rules)]
         dropped = self._overdue.keys() | {pod.uid for pod in self.left}
         self._previous = {pod.uid: pod for pod in wanted if pod.uid not in dropped}
@@ -66,7 +73,8 @@ class Occupancy:
             # A pod that arrived during the drain renews nothing, or a stream of them would keep patience for ever.
             if uid in (self._first_seen or ()):
                 watch.record(patience=0)
-            if before.stays and before.owner and before.owner not in watch.spent.stopped_daemons:
+            is_stopped_daemon = before.stays and self._was_asked(before)
+            if is_stopped_daemon and before.owner and before.owner not in watch.spent.stopped_daemons:
                 watch.record(stopped_daemons=(*watch.spent.stopped_daemons, before.owner))
 
     def _keeps_returning(self, pod: Pod, cordoned_at: float) -> bool:

@@ -16,6 +16,8 @@ REFUSAL_RETRY = 5.0
 ERROR_RETRY = 1.0
 # When a deadline requires a pod to go, an eviction that has had no answer for this long is not waited for.
 HANGING_AFTER = 2.0
+# An operator is given this long to lift its refusal after the pods that it waits for have gone.
+RELEASE_TIME = 10.0
 
 
 class Plan(Value):
@@ -66,7 +68,8 @@ class _Decision:
 
     def _order_in_turn(self) -> float:
         """Order is only a preference. A drain that has stalled goes on to the first pods that it has not asked."""
-        now, stalled = self._now, self._now.patience_left <= self._now.stalls_at
+        now = self._now
+        stalled = now.patience_left <= now.stalls_at or self._deadline_will_force()
         stuck = {pod.uid for pod in self._refused if not (now.is_forced and self._may_force(pod))}
         return min(
             (
@@ -76,6 +79,14 @@ class _Decision:
             ),
             default=math.inf,
         )
+
+    def _deadline_will_force(self) -> bool:
+        """Whether a deadline will force a refused pod so soon that the others only just have time to go first."""
+        now = self._now
+        unasked = [now.capped_grace(pod) for pod in now.pods if pod.uid not in now.attempts]
+        time_left = min(now.ceiling_left - UNMOUNT_TIME, now.work_left - now.force_margin)
+        lead = max(unasked, default=0) + RELEASE_TIME
+        return any(time_left - now.capped_grace(pod) <= lead for pod in self._refused)
 
     def _out_of_patience(self, forcible: list[Pod], *, is_last_resort: bool) -> set[str]:
         """Only the pods of the lowest order are forced, because their leaving may free the others."""
@@ -129,7 +140,9 @@ class _Decision:
 
     def _next_request(self, pod: Pod, out_of_patience: bool) -> Removal | None:
         now, last = self._now, self._now.attempts.get(pod.uid)
-        eviction = Removal(pod=pod, grace=self._grace(pod, is_capped=now.patience_left <= 0 and not now.held))
+        # A pod that was waited for is asked only when the time limit leaves no more than its capped grace.
+        is_late = now.patience_left <= 0 or (self._is_finishing(pod) and now.time_limit_requires(pod))
+        eviction = Removal(pod=pod, grace=self._grace(pod, is_capped=is_late and not now.held))
         if last is None or (last.answered and self._budget_now_allows(pod, last)):
             return eviction
         has_failed = last.refusal is not None or last.age >= HANGING_AFTER
@@ -138,10 +151,18 @@ class _Decision:
         if must_go and now.max_grace and now.may_delete and not last.force:
             return Removal(pod=pod, force=True, grace=self._grace(pod, is_capped=True))
         if last.answered and last.refusal:
-            return (
-                eviction if last.age >= (ERROR_RETRY if last.refusal.is_failure else REFUSAL_RETRY) else None
-            )
+            return eviction if last.age >= self._retry_interval(last.refusal) else None
         return None
+
+    def _retry_interval(self, refusal: Refusal) -> float:
+        """A short patience shortens the interval, so that no pod is forced on a refusal that has long been lifted."""
+        if refusal.is_failure:
+            return ERROR_RETRY
+        return (
+            min(REFUSAL_RETRY, max(ERROR_RETRY / 2, self._now.stalls_at / 2))
+            if self._now.stalls_at
+            else REFUSAL_RETRY
+        )
 
     def _budget_now_allows(self, pod: Pod, last: Attempt) -> bool:
         """A budget that has changed lets as many of its pods be asked again as it allows disruptions."""

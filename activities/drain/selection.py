@@ -31,7 +31,12 @@ def skipped(pods: Iterable[Pod], rules: Sequence[PodRule]) -> list[tuple[Pod, st
     return [(pod, it.rule) for pod, it in treated if it.action == "skip" and it.rule not in ROUTINE_SKIPS]
 
 
-def is_overdue(pod: Pod, node_ready: str, now: float) -> bool:
-    """Return whether the pod's grace is long over, so that its kubelet or its runtime must be hanging."""
+def is_overdue(pod: Pod, node_ready: str, now: float, silent_until: float = 0) -> bool:
+    """Return whether the pod's grace is long over, so that its kubelet or its runtime must be hanging.
+
+    A kubelet that was silent until some time hears of the deletion only then, and starts the pod's grace anew.
+    """
     margin = OVERDUE_AFTER.get(node_ready)
-    return margin is not None and pod.grace_ends is not None and now > pod.grace_ends + margin
+    if margin is None or pod.grace_ends is None:
+        return False
+    return now > max(pod.grace_ends, silent_until + pod.grace) + margin

@@ -136,7 +136,7 @@ class _Forecaster:
         if self._sources.cluster.kubelet_is_dead(node):
             dead_kubelet_wait = policy.drain_retries * policy.drain_timeout_unknown
             self._notes.append(f"The kubelet of {node.name} is dead, so no pod will be seen to stop.")
-        simulation = Simulation(start, evictions, dead_kubelet_wait)
+        simulation = Simulation(start, evictions, dead_kubelet_wait, is_silent=ready == "Unknown")
         result: Ending = simulation.play()
         ended = simulation.patience_ended_after
         left = [

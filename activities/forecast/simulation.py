@@ -19,7 +19,17 @@ _AFTER_WAITING: dict[str, Outcome] = {"blocked": "in turn", "finishing": "awaite
 
 
 class Simulation:
-    def __init__(self, start: Situation, evictions: Evictions, dead_kubelet_wait: float = math.inf) -> None:
+    def __init__(
+        self,
+        start: Situation,
+        evictions: Evictions,
+        dead_kubelet_wait: float = math.inf,
+        *,
+        is_silent: bool = False,
+    ) -> None:
+        """On a node whose kubelet `is_silent`, pods are evicted but are never seen to stop."""
+        self._is_silent = is_silent
+        self._stopping: set[str] = set()
         self.pods: list[PodForecast] = []
         self.patience_ended_after: float | None = None
         self._now = start
@@ -47,7 +57,7 @@ class Simulation:
         leaving: list[tuple[Pod, Outcome]] = [
             (pod, "surged" if wait.state == "surging" else "stopping")
             for pod, wait in zip(self._now.pods, plan.waits, strict=True)
-            if wait.state in ("surging", "stopping")
+            if wait.state in ("surging", "stopping") and pod.uid not in self._stopping
         ]
         for removal in plan.removals:
             pod = removal.pod
@@ -100,7 +110,8 @@ class Simulation:
 
     def _give_up(self) -> Ending:
         for pod in self._now.pods:
-            self._leave(pod, "stuck")
+            if pod.uid not in self._stopping:
+                self._leave(pod, "stuck")
         if self._elapsed == math.inf:
             return "blocked"
         return "drained" if self._elapsed >= self._dead_kubelet_wait else "timed out"
@@ -126,7 +137,11 @@ class Simulation:
                 rule=self._now.treatment_of(pod).rule if not wait else wait.rule,
             )
         )
-        self._change(pods=tuple(other for other in self._now.pods if other.uid != pod.uid))
+        others = tuple(other for other in self._now.pods if other.uid != pod.uid)
+        if self._is_silent and leaves:
+            self._stopping.add(pod.uid)
+            others += (pod.model_copy(update={"terminating": True}),)
+        self._change(pods=others)
 
     def _change(self, **fields: object) -> None:
         self._now = self._now.model_copy(update=fields)

@@ -122,7 +122,7 @@ class Informer(Generic[T]):
                 await self._follow()
             except Unavailable as error:
                 # The API server cannot resume from our resourceVersion, so the collection must be listed again.
-                if isinstance(error, Refused) and error.code in (410, 504):
+                if isinstance(error, Refused) and error.code in (410, 504) and self._version is not None:
                     self._version = None
                     await asyncio.sleep(0.2)
                     continue

@@ -98,14 +98,16 @@ def test_a_real_drain_does_what_was_predicted(explain, served, deny_evictions):
     assert apps["stuck"][0]["budgets"] == [f"{space}/stuck"]
     assert apps["double"][0]["budgets"] == [f"{space}/one", f"{space}/two"]
     assert "AlwaysAllow" in apps["sick"][0]["reason"]
-    assert epoch(node["patience_ends"]) - epoch(forecast["time"]) == pytest.approx(3, abs=0.01)
+    # The last pod goes once half of the patience has passed, and its leaving renews the patience.
+    assert (apps["last"][0]["rule"], apps["last"][0]["after"]) == ("evict-last", 2)
+    assert epoch(node["patience_ends"]) - epoch(forecast["time"]) == pytest.approx(5, abs=0.01)
     assert forecast["surges"] == [{"deployment": f"{space}/single", "obstacle": None}]
     assert {outage["workload"].removeprefix(f"{space}/") for outage in forecast["outages"]} == {
         "Deployment/stuck",
         *(f"Pod/{name}" for name in ("guarded", "last", "double", "plain")),
     }
     assert forecast["hold"]["state"] == "not held"
-    assert "forced after 3s" in table
+    assert "forced after 5s" in table and "(rule evict-last)" in table
     assert "[red]ask the" in table
     assert "\x1b" not in table
 
@@ -215,3 +217,22 @@ def test_a_wrong_target_gets_one_line(forks, shared_site, args, said):
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()
     assert said in line
+
+
+def test_pod_rules_and_a_webhook_that_cannot_be_called_are_predicted(explain, served, tmp_path):
+    instance = served.group(1).instances[0]
+    for name in ("app", "agent", "engine"):
+        served.pod(name, on=instance)
+    (file := tmp_path / "settings.yaml").write_text(
+        "podRules:\n- {name: spared, labels: {app: agent}, action: skip}\n- {labels: {app: engine}, order: -1}\n"
+    )
+
+    with served.webhook("unreachable", when=lambda request: request.name == "app"):
+        [node] = explain(served, instance.id, "--config", str(file))["nodes"]
+
+    assert [(pod["name"].split("/")[1], pod["outcome"], pod["rule"]) for pod in node["pods"]] == [
+        ("engine", "evicted", "app=engine"),
+        ("app", "forced", "default"),
+        ("agent", "not drained", "spared"),
+    ]
+    assert "guard.example.com" in node["pods"][1]["reason"]

@@ -1,5 +1,7 @@
 """The simulation predicts the endings that a real drain would take too long to show."""
 
+import pytest
+
 from activities.drain.plan import Situation
 from activities.forecast.evictions import Account, Evictions
 from activities.forecast.holds import forecast_hold
@@ -54,6 +56,35 @@ def test_only_a_deadline_ends_the_wait_for_a_pod_that_we_depend_on():
 
 def test_the_wait_for_a_dead_kubelet_ends_before_the_patience():
     assert play([pod("a")], budget(0), dead_kubelet_wait=90) == ("drained", [("stuck", None)])
+
+
+def test_on_a_silent_node_the_first_pods_never_stop_and_later_ones_are_never_asked():
+    start = Situation(pods=(pod("a"), pod("dns", critical=True)), patience_left=900, work_left=3600)
+    simulation = Simulation(start, Evictions([], (), {}), 90, is_silent=True)
+
+    assert simulation.play() == "drained"
+    assert [each.outcome for each in simulation.pods] == ["evicted", "stuck"]
+
+
+@pytest.mark.parametrize(
+    ("clocks", "user_leaves", "forced"),
+    [({}, 450, 1350), ({"ceiling_left": 120}, 45, 85)],
+    ids=["hook", "Spot"],
+)
+def test_a_later_pod_leaves_before_a_refused_one_is_forced(clocks, user_leaves, forced):
+    pods = [pod("engine"), pod("user", app="db", critical=True)]
+
+    assert play(pods, budget(0), stalls_at=450, **clocks) == (
+        "forced",
+        [("evicted", user_leaves), ("forced", forced)],
+    )
+
+
+def test_a_pod_whose_protection_runs_out_is_evicted_then():
+    assert play([pod("a", app="job", protected_until=1300)], budget(0), time=1000) == (
+        "drained",
+        [("awaited", 300)],
+    )
 
 
 def test_pending_pods_and_surplus_unhealthy_ones_need_no_allowance():

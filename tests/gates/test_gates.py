@@ -1,4 +1,5 @@
 import json
+import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -67,7 +68,7 @@ def gated_site(lab, server, tmp_path_factory):
 @pytest.fixture
 def gated(gated_site, server, request):
     server.calls, server.status = [], 200
-    with gated_site.tenant(f"{gated_site.name}-{request.node.location[1]}") as tenant:
+    with gated_site.tenant(f"{gated_site.name}-{secrets.token_hex(3)}") as tenant:
         yield tenant
 
 
@@ -159,15 +160,19 @@ def test_an_endpoint_is_retried_with_one_key_and_outside_text_stays_text(gated, 
     assert_no_secret_shows(gated, instance)
 
 
-def test_a_refusal_before_the_drain_abandons_the_hook_and_evicts_nothing(gated, server):
-    instance = gated.group(1, name=f"{gated.name}-http").instances[0]
+@pytest.mark.parametrize("retained", [False, True])
+def test_a_refusal_before_the_drain_abandons_the_hook_and_evicts_only_if_the_machine_will_die(
+    gated, server, retained
+):
+    group = gated.group(1, name=f"{gated.name}-http-{retained}".lower())
+    group.retain_on_abandon, instance = retained, group.instances[0]
     gated.pod("app", on=instance)
     server.status = 403
 
     gated.cloud.terminate(instance.id)
 
     assert gated.result(instance)["result"] == "gate failed"
-    assert (action(gated, instance).outcome, gated.records("app")[0].evicted) == ("ABANDON", False)
+    assert (action(gated, instance).outcome, gated.records("app")[0].evicted) == ("ABANDON", not retained)
     assert len(server.calls) == 1
 
 

@@ -8,6 +8,7 @@ from tests.stories import (
     blocked_drain,
     errors,
     is_cordoned,
+    scale_out,
     timeline,
     unblock,
     until_noted,
@@ -107,3 +108,37 @@ def test_the_last_look_makes_no_request_when_nothing_has_changed(make_site):
 
     assert [read.path for read in reads if "watch=true" not in read.query] == []
     assert site.result(instance)["result"] == "drained"
+
+
+def test_without_temporal_the_lifeline_drains_a_node_that_it_may_not_cordon_and_keeps_it_empty(site):
+    site.cloud.route_events(site.queue)
+    site.worker("--sweep-interval", "0")
+    instance = site.group(1, hook=False).instances[0]
+    site.pod("app", on=instance)
+
+    with site.outage("temporal"), site.webhook("deny", resource="nodes", operations=("UPDATE",)):
+        site.cloud.spot_notice(instance.id)
+        until(lambda: site.records("app")[0].stopped, "the pod to stop")
+        site.pod("late", on=instance, wait=False)
+        until(lambda: any(record.evicted for record in site.records("late")), "the late pod to be evicted")
+
+    assert site.records("app")[0].evicted
+
+
+def test_a_launch_whose_node_stops_being_ready_before_the_completion_waits_for_it_again(served):
+    group = served.group(0)
+    served.lab.kubelets.startup_taints[group.name] = {"node.cilium.io/agent-not-ready": None}
+    instance = scale_out(served, group)
+    launch, kubelets = f"launch-{instance.id}", served.lab.kubelets
+    until_step(served, launch, "ready")
+    with served.cloud.fault("down", served.access_key, "CompleteLifecycleAction"):
+        until(lambda: served.node(instance), "its Node")
+        kubelets.remove_taint(served.node_name(instance), "node.cilium.io/agent-not-ready")
+        until_step(served, launch, "complete")
+
+        kubelets.hang(served.node_name(instance))
+        until_noted(served, launch, "the Node is no longer ready")
+
+    assert action(served, instance).outcome is None
+    kubelets.revive(served.node_name(instance))
+    assert served.result(launch)["result"] == "launched"

@@ -156,6 +156,22 @@ def test_a_changed_budget_lets_as_many_be_asked_at_once_as_it_allows(allowed, ag
     assert (len(decide(changed).removals), len(decide(unchanged).removals)) == (allowed, 0)
 
 
+def test_a_short_patience_asks_again_before_it_forces():
+    tried = {"web": Attempt(age=0.8, refusal=Refusal(why=Why.RULE, message="no"))}
+
+    (again,) = decide(Situation(pods=(pod("web"),), attempts=tried, patience_left=2, stalls_at=1.5)).removals
+
+    assert not again.force
+
+
+def test_a_pod_that_was_waited_for_gets_only_the_grace_that_fits_in_the_time_limit():
+    job = pod("job", asks_to_finish="annotation", grace=3600)
+
+    (removal,) = decide(Situation(pods=(job,), max_grace=900, work_left=905)).removals
+
+    assert (removal.force, removal.grace) == (False, 900)
+
+
 def test_a_job_under_a_budget_is_asked_early_enough_for_the_patience_and_its_grace():
     job = pod("job", asks_to_finish="annotation", grace=60)
 

@@ -51,17 +51,6 @@ def test_a_launch_is_completed_once_its_node_is_ready_and_its_gates_have_passed(
     ]
 
 
-def test_a_gate_that_must_pass_and_fails_abandons_the_hook_before_any_drain(world):
-    instance = world.instance(gates=[{"name": "backup", "when": "before-drain", "on_failure": "abandon"}])
-    instance.returns("gate:backup", {"end": "failed"})
-
-    hook = world.hook(instance)
-
-    assert world.result(instance)["result"] == "gate failed"
-    assert hook.answers == ["ABANDON"]
-    assert instance.calls_to("drain") == []
-
-
 def test_a_drain_timeout_of_zero_skips_cordon_and_drain(world):
     instance = world.instance(policy={"drain_timeout": 0})
 
