@@ -181,6 +181,13 @@ RENAMED = {
     },
     "worker.commands.runs.options": {"Reach": "OperatorSettings"},
     "activities.termination": {"SHUTDOWN_WAIT": "activities.node:SHUTDOWN_WAIT"},
+    "activities.drain.drain": {
+        "CORDON_SETTLES": "activities.drain.occupancy:CORDON_SETTLES",
+        "log": "activities.drain.removals:log",
+    },
+    "activities.kube.cordon": {
+        "MOST_BALANCERS_RECORDED": "activities.kube.node_patches:MOST_BALANCERS_RECORDED"
+    },
     "workflows.launch": {"LaunchSteps": "workflows.released:LaunchSteps"},
 }
 
