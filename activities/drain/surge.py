@@ -1,37 +1,34 @@
-"""Starts a pod's replacement before the pod goes, by a rollout restart of its Deployment.
+"""Starts a pod's replacement before the pod goes, and leaves its Deployment as it was.
 
-All of a surge's state is on the Deployment and its pods. A retry, or a second node's drain, therefore sees a
-restart that is under way and waits for it.
+`surge_plan` takes the decisions. What a surge has changed is recorded on the pod or the Deployment, so a retry, or
+a second node's drain, sees a surge that is under way and waits for it.
 """
 
+import asyncio
 import time
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
+from functools import partial
 
 import structlog
 
-from activities.kube.api import Refused
+from activities.drain.surge_course import UNDO_WAIT, Course
+from activities.drain.surge_detachment import DETACHING, detach, hand_back, hand_back_on
+from activities.drain.surge_plan import Move, Workload, is_replaced, next_move
+from activities.drain.surge_replicas import Replica
+from activities.drain.surge_requests import Requests, try_to_undo
+from activities.drain.surge_restart import restart, undo_restart
+from activities.drain.surge_verdicts import VERDICT_AGE, Judge, Verdict
 from activities.kube.cluster import Cluster
-from activities.kube.deployments import RESTART_ANNOTATION, Deployment
-from activities.kube.pods import Pod, parse_pod
-from activities.model.errors import Denied
+from activities.kube.deployments import DETACHED_LABEL, Deployment
+from activities.kube.pods import Pod
 from activities.model.policy import Policy
-from activities.model.values import Value
+
+__all__ = ["VERDICT_AGE", "Surge", "Verdict"]
 
 log = structlog.get_logger()
 
-# A verdict is cached until its Deployment changes, or for this long, since another node's cordon can change it.
-VERDICT_AGE = 5.0
-
-
-class Verdict(Value):
-    """Says that a Deployment opts in and needs a surge, and what prevents one, if anything does.
-
-    It needs one if eviction would leave it with no ready replica, or if its budget never allows an eviction.
-    """
-
-    deployment: Deployment
-    obstacle: str | None = None
+# The event loop keeps only weak references to tasks, and these outlive their drains.
+_closing: set[asyncio.Task[None]] = set()
 
 
 class Surge:
@@ -40,110 +37,101 @@ class Surge:
         self.notes: dict[str, str] = {}
         self._cluster = cluster
         self._policy = policy
-        self._leaving = leaving
-        self._verdicts: dict[str, tuple[float, str, Verdict | None]] = {}
-        self._restarted: dict[str, int] = {}  # This holds the generation that each of our restarts made.
-        self._tried: dict[str, str] = {}  # This holds the version at which each restart was refused.
-        self._given_up: dict[str, str] = {}
+        self._judge = Judge(cluster, policy, leaving)
+        self._requests = Requests()
+        self._courses: dict[str, Course] = {}
+        self._moves: dict[str, tuple[Move, Workload, Replica]] = {}
+        self._detached: dict[str, Pod] = {}
 
     async def judge(self, pod: Pod) -> Verdict | None:
         """Return the verdict on the pod's Deployment, or None if the pod is simply evicted. Nothing is changed."""
-        if not (deployment := await self._opted_in(pod)):
-            return None
-        at, version, verdict = self._verdicts.get(deployment.full_name, (0, "", None))
-        if version != deployment.version or time.monotonic() > at + VERDICT_AGE:
-            verdict = None
-            if await self._needs_surge(deployment, pod):
-                verdict = Verdict(deployment=deployment, obstacle=await self._obstacle(deployment, pod))
-            self._verdicts[deployment.full_name] = (time.monotonic(), deployment.version, verdict)
+        verdict = await self._judge.verdict(pod)
+        course = self._courses.get(verdict.deployment.full_name) if verdict else None
+        if verdict and course and course.given_up:
+            return Verdict(deployment=verdict.deployment, obstacle=course.given_up)
         return verdict
 
     async def awaited(self, pods: Sequence[Pod], *, out_of_time: bool) -> dict[str, str]:
-        """Map the UID of each pod that must wait for its replacement to the reason."""
-        waiting = {}
+        """Map the UID of each pod that must wait for its replacement to the reason. Nothing is changed."""
+        self._moves, waiting = {}, {}
         for pod in pods:
-            if verdict := await self.judge(pod):
-                name, obstacle = verdict.deployment.full_name, verdict.obstacle
-                if obstacle := obstacle or ("no new pod got Ready in time" if out_of_time else None):
-                    self.notes[name] = f"Deployment {name} is drained without a surge: {obstacle}"
-                else:
-                    waiting[pod.uid] = f"Deployment {name} is starting its replacement"
+            verdict = await self.judge(pod)
+            if verdict and await self._must_wait(pod, verdict, out_of_time=out_of_time):
+                waiting[pod.uid] = f"Deployment {verdict.deployment.full_name} is starting its replacement"
         return waiting
 
     async def start(self, pod: Pod) -> None:
-        if not (verdict := await self.judge(pod)):
+        """Make the next move for a pod that is awaited. The request runs in the background."""
+        if pod.uid not in self._moves and (verdict := await self.judge(pod)):
+            await self._must_wait(pod, verdict, out_of_time=False)
+        if pod.uid not in self._moves:
             return
-        deployment = verdict.deployment
-        under_way = deployment.rolling or deployment.restarted_at != pod.restarted_at
-        name = deployment.full_name
-        if under_way or self._tried.get(name) == deployment.version:
+        move, workload, replica = self._moves[pod.uid]
+        api, deployment = self._cluster.api, workload.deployment
+        course, send = self._courses[deployment.full_name], self._requests.send
+        course.record(move, workload)
+        match move:
+            case Move.DETACH:
+                self._detached[pod.uid] = pod
+                write = partial(detach, api, workload, replica, self._policy.surge_timeout)
+                send(pod.uid, write, partial(course.refused, "the change to its pod"))
+            case Move.RESTART:
+                send(
+                    deployment.uid,
+                    partial(restart, self._cluster, deployment),
+                    partial(course.refused, "its restart"),
+                )
+            case Move.HAND_BACK:
+                write = partial(hand_back, api, replica, is_surplus=workload.is_complete)
+                send(f"undo {pod.uid}", write, lambda _: None)
+            case Move.UNDO_RESTART:
+                send(
+                    f"undo {deployment.uid}", partial(undo_restart, self._cluster, deployment), lambda _: None
+                )
+
+    async def close(self, pods: Sequence[Pod], *, resumes: bool = False) -> None:
+        """Undo the unfinished surges of a drain that leaves `pods` on its node. This is quick, and never fails.
+
+        With `resumes`, another attempt at the drain follows at once, so the replacements are left to go on starting.
+        """
+        detached = self._detached | {pod.uid: pod for pod in pods if DETACHED_LABEL in pod.labels}
+        restarted = [course.deployment for course in self._courses.values() if course.restarted]
+        if resumes or not (detached or restarted):
             return
-        if name in self._restarted:
-            # The restart is over but the pod is here: it was scheduled back, or someone undid the restart.
-            if deployment.generation >= self._restarted[name]:
-                self._give_up(name, "a restart did not move it off the node")
-            return
-        template = {"metadata": {"annotations": {RESTART_ANNOTATION: datetime.now(UTC).isoformat()}}}
-        patch = {"metadata": {"resourceVersion": deployment.version}, "spec": {"template": template}}
-        try:
-            patched = await self._cluster.api.call("PATCH", deployment.path, patch)
-        except Denied as denied:
-            self._cluster.restarting.turn_off(denied)
-            self._verdicts.clear()
-        except Refused as refused:
-            if refused.code == 429 or refused.code >= 500:
-                return  # The next pass tries again.
-            self._tried[name] = deployment.version
-            # A 404 or a 409 only means that the Deployment has changed, which the next pass will see.
-            if refused.code not in (404, 409):
-                self._give_up(name, f"its restart was refused ({refused.message})")
-        else:
-            self._restarted[name] = patched["metadata"]["generation"]
-            self._cluster.restarting.works()
-            log.info("deployment restarted for a surge", deployment=name)
+        _closing.add(undoing := asyncio.create_task(self._undo(detached, restarted)))
+        undoing.add_done_callback(_closing.discard)
+        await asyncio.wait([undoing], timeout=UNDO_WAIT)
 
-    def _give_up(self, name: str, why: str) -> None:
-        self._given_up[name] = why
-        self._verdicts.pop(name, None)
-
-    async def _opted_in(self, pod: Pod) -> Deployment | None:
-        if not (self._policy.with_surge and pod.deployment and await self._cluster.load_deployments()):
-            return None
-        deployment = next(iter(self._cluster.deployments.under(f"{pod.namespace}/{pod.deployment}")), None)
-        choices = (pod.surges, deployment and deployment.opts_in, self._policy.surge_all)
-        return deployment if next(choice for choice in choices if choice is not None) else None
-
-    async def _needs_surge(self, deployment: Deployment, pod: Pod) -> bool:
-        if any(
-            budget.never_allows and budget.covers(pod)
-            for budget in self._cluster.budgets.under(pod.namespace)
-        ):
-            return True
-        cordoned = {node.name for node in self._cluster.nodes.all() if node.unschedulable} | set(
-            self._leaving
+    async def _undo(self, detached: dict[str, Pod], restarted: Sequence[Deployment]) -> None:
+        await self._requests.finish()
+        await asyncio.gather(
+            *(
+                hand_back_on(self._cluster, node, detached)
+                for node in {p.node or "" for p in detached.values()}
+            ),
+            *(try_to_undo(partial(undo_restart, self._cluster, deployment)) for deployment in restarted),
         )
-        path = f"/api/v1/namespaces/{pod.namespace}/pods"
-        serving = [
-            sibling
-            async for page in self._cluster.api.pages(path, labelSelector=deployment.selector)
-            for sibling in map(parse_pod, page["items"])
-            if sibling.ready and not sibling.terminating
-        ]
-        return bool(serving) and all(sibling.node in cordoned for sibling in serving)
 
-    async def _obstacle(self, deployment: Deployment, pod: Pod) -> str | None:
-        if not self._cluster.restarting.worth_trying:
-            return "we may not patch Deployments"
-        if deployment.full_name in self._given_up:
-            return self._given_up[deployment.full_name]
-        if deployment.obstacle or deployment.stalled:
-            return deployment.obstacle or "its rollout has passed its progress deadline"
-        for name in pod.claims:
-            claim = (
-                None
-                if name.startswith(f"{pod.name}-")
-                else await self._cluster.read_claim(pod.namespace, name)
-            )
-            if claim and not {"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]):
-                return f"its volume {name} is ReadWriteOnce"
-        return None
+    async def _must_wait(self, pod: Pod, verdict: Verdict, *, out_of_time: bool) -> bool:
+        deployment, name = verdict.deployment, verdict.deployment.full_name
+        obstacle = verdict.obstacle or ("no new pod got Ready in time" if out_of_time else None)
+        course = self._courses.setdefault(name, Course(deployment, self._policy.surge_timeout))
+        must_wait = not obstacle
+        if not obstacle or DETACHED_LABEL in pod.labels or deployment.restart_is_ours:
+            workload = await self._judge.workload(deployment)
+            # For a moment, the listing can differ from the drain's view of the pod.
+            if (replica := workload.find(pod.uid)) and replica.is_live:
+                if replica.is_detached and is_replaced(workload, replica):
+                    obstacle = None
+                elif not obstacle:
+                    newest_node = max((node.created for node in self._cluster.nodes.all()), default=0)
+                    course.review(workload, replica, newest_node, time.monotonic())
+                    obstacle = course.given_up
+                move = next_move(
+                    workload, replica, given_up=bool(obstacle), may_detach=DETACHING.worth_trying
+                )
+                self._moves[pod.uid] = (move, workload, replica)
+                must_wait = course.delays_eviction(move, pod.uid, time.monotonic())
+        if obstacle:
+            self.notes[name] = f"Deployment {name} is drained without a surge: {obstacle}"
+        return must_wait

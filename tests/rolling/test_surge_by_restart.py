@@ -18,6 +18,7 @@ def test_without_the_new_permission_a_restart_is_made_only_if_it_can_finish_or_b
     worker = site.worker("--sweep-interval", "0", "--surge-timeout", "5")
     roomy, full, tight = site.group(2), site.group(1), site.group(3)
     site.deployment("roomy", 1, roomy, on=roomy.instances[0], annotations=SURGE)
+    site.deployment("frozen", 1, roomy, on=roomy.instances[0], annotations=SURGE)
     site.deployment("full", 1, full, annotations=SURGE)
     site.deployment("tight", 2, tight, annotations=SURGE, spec=apart("tight"))
     for app in ("full", "tight"):
@@ -29,10 +30,13 @@ def test_without_the_new_permission_a_restart_is_made_only_if_it_can_finish_or_b
         next(i for i in tight.instances if site.pods("tight", on=i)),
     ]
 
-    for instance in leaving:
-        site.cloud.terminate(instance.id)
+    freeze = {"when": lambda request: request.name == "frozen", "message": "change freeze"}
+    with site.webhook("deny", resource="deployments", operations=("UPDATE",), **freeze):
+        for instance in leaving:
+            site.cloud.terminate(instance.id)
+        assert site.result(leaving[0])["result"] == "drained"
 
-    assert site.result(leaving[0])["result"] == "drained"
+    assert "change freeze" in timeline(site.status(leaving[0]))
     assert (restarts(site, "roomy"), fewest_ready(site, "roomy")) == (1, 1)
     until_noted(site, leaving[2], "a restart would need more spare nodes")
     until_noted(site, leaving[1], "no new pod got Ready in time")

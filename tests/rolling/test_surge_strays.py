@@ -2,15 +2,17 @@
 
 import asyncio
 
+from activities.drain.surge import Surge
 from activities.drain.surge_detachment import detach, hand_back_on, hand_back_strays
 from activities.drain.surge_verdicts import Judge
 from activities.kube.api import KubeApi
 from activities.kube.cluster import Cluster
+from activities.kube.pods import parse_pod
 from activities.model.policy import Policy
 from activities.runtime.tasks import alongside
 from lab.kube import is_ready
 from lab.waiting import until
-from tests.rolling.surges import until_as_it_began, until_detached
+from tests.rolling.surges import controllers, until_as_it_began, until_detached
 
 
 def with_cluster(site, act):
@@ -40,12 +42,16 @@ def leave_detached(site, app):
     return pod["metadata"]["uid"]
 
 
-def test_a_restore_hands_the_pod_back_and_the_replacement_that_is_not_ready_goes(served):
+def test_a_handover_keeps_the_replacement_and_a_restore_removes_it_if_it_is_not_ready(served):
     group = served.group(1)
     node = served.node_name(group.instances[0])
     served.deployment("web", 1, group)
     served.kube.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
     old = leave_detached(served, "web")
+
+    pods = [parse_pod(pod) for pod in served.pods("web", on=node)]
+    with_cluster(served, lambda cluster: Surge(cluster, Policy(), [node]).close(pods, resumes=True))
+    assert "Deployment" in controllers(served, "web")
 
     with_cluster(served, lambda cluster: hand_back_on(cluster, node))
 

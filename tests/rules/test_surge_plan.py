@@ -2,6 +2,7 @@
 
 import pytest
 
+from activities.drain.surge_course import Course
 from activities.drain.surge_plan import (
     Move,
     Workload,
@@ -127,3 +128,17 @@ def test_a_detached_pod_still_counts_as_its_replica_sets():
     }
 
     assert original_controller(meta)["name"] == "web-1"
+
+
+def test_the_wait_for_room_begins_again_when_a_node_joins():
+    old = replica("a", keeps=1)
+    now = workload(1, old, pending())
+    course = Course(now.deployment, surge_timeout=600)
+    course.record(Move.WAIT, now)
+
+    for newest_node, moment in [(1, 0), (2, 150), (2, 349)]:
+        course.review(now, old, newest_node, moment)
+    assert course.given_up is None
+
+    course.review(now, old, 2, 350)
+    assert NO_ROOM in course.given_up
