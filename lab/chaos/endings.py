@@ -31,6 +31,8 @@ def check_pods_left(machine: Machine, pods: list[PodRecord], seen: Evidence) -> 
 
 
 def _is_beyond_help(pod: PodRecord, machine: Machine, end: float) -> bool:
+    if machine.unregistered and machine.unregistered < end:
+        return True  # Nothing ties a pod to an instance that has no Node.
     if machine.neighbour == "kubelet-hung":
         # The pod was deleted and given its grace, but its kubelet sends no signal.
         return (pod.deleted or math.inf) + GRACE - CLOCK_STEP <= end

@@ -77,6 +77,7 @@ class Machine:
     neighbour: str | None = None  # This kind of neighbour meddled with the machine's termination.
     former_node: str | None = None  # The machine's Node had this name before it registered under another.
     named: float = 0  # This is when the machine took over the name of another machine's Node.
+    unregistered: float | None = None  # This is when a neighbour began to remove the machine's Node for good.
 
     @property
     def loses_pods(self) -> bool:

@@ -4,6 +4,7 @@ Each story sets its scene and yields, the termination begins, and the story goes
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator
 
 from lab.aws import Instance
@@ -114,6 +115,7 @@ class Neighbour:
             yield from wait(lambda: self._stage.outage.startswith("kubernetes-"))
         else:
             yield from self._until_draining()
+        self._machine.unregistered = time.time()
         self._kubelets.remove(self._machine.node)
         namesake = self._stage.add_namesake(self._machine)
         self._site.pod(f"bystander-{namesake.id}", namesake, grace=scale.GRACE)

@@ -181,6 +181,7 @@ WRONGS = [
 
 # Each entry would be a violation, but for the one circumstance that excuses it.
 EXCUSES = {
+    "a neighbour removed the Node": lambda s: (s.leave_a_pod(), setattr(s.old, "unregistered", 120)),
     "a hung kubelet sends no signal": lambda s: s.leave_a_pod("kubelet-hung", deleted=RELEASED - GRACE),
     "a pod landed after the last look": lambda s: s.leave_a_pod("uncordon", created=RELEASED - 0.1),
     "the Node was still the leaving instance's": lambda s: (
