@@ -69,7 +69,9 @@ def overall_lines(forecast: Forecast) -> Iterator[Line]:
         yield "Outage", f"{outage.workload} {fate}"
     for surge in forecast.surges:
         fate = (
-            f"cannot surge: {surge.obstacle}" if surge.obstacle else "is restarted, to start new pods first"
+            f"cannot surge: {surge.obstacle}"
+            if surge.obstacle
+            else "starts a replacement before its pod leaves"
         )
         yield "Surge", f"Deployment {surge.deployment} {fate}"
     hold = forecast.hold

@@ -120,8 +120,8 @@ def test_a_real_drain_does_what_was_predicted(explain, served, deny_evictions):
     assert {name for name in report["forced_pods"] if "/web-" not in name} == predicted
     went = {app: [record.sigterm for record in served.records(app, on=instance)] for app in apps}
     assert max(went["plain"] + went["freed"]) < min(went["stuck"] + went["sick"])
-    assert apps["last"][0]["order"] == max(pod["order"] for pod in node["pods"])
-    assert went["last"][0] == max(max(times) for times in went.values())
+    assert apps["plain"][0]["order"] < apps["last"][0]["order"] < apps["stuck"][0]["order"]
+    assert max(went["plain"] + went["freed"]) < went["last"][0] < min(went["stuck"] + went["sick"])
     assert served.records("single")[1].ready <= went["single"][0]
 
 

@@ -171,6 +171,9 @@ def test_a_refusal_before_the_drain_abandons_the_hook_and_evicts_only_if_the_mac
 
     gated.cloud.terminate(instance.id)
 
+    until_released(gated, instance)
+    if retained:  # That machine never shuts down.
+        gated.signal(instance, "skip", "delete-node")
     assert gated.result(instance)["result"] == "gate failed"
     assert (action(gated, instance).outcome, gated.records("app")[0].evicted) == ("ABANDON", not retained)
     assert len(server.calls) == 1
