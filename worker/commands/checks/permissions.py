@@ -16,7 +16,7 @@ from worker.settings import Settings
 
 # These errors do not show whether the permission is granted.
 _UNDECIDED = {"ServiceUnavailable", "Unavailable", "InternalFailure", "InternalError", "AuthFailure"}
-SURGE_FEATURES = ("read-deployments", "watch-deployments", "restart-deployments")
+SURGE_FEATURES = ("read-deployments", "watch-deployments", "detach-pods", "restart-deployments")
 
 
 def required(settings: Settings) -> list[str]:
@@ -54,7 +54,9 @@ def judge_permissions(check: str, who: str, missing: Collection[str], settings: 
     for name, extra in features_in_use(settings).items():
         if lacking := [permission for permission in extra.needs if permission in missing]:
             text = f"for {who}, the feature {name} is off: {extra.without_it}"
-            findings.append(warning(check, text, f"grant {', '.join(lacking)}"))
+            finding = warning(check, text, f"grant {', '.join(lacking)}")
+            # The user never asked for a quiet feature, so its absence is only information.
+            findings.append(finding.model_copy(update={"status": "ok"}) if extra.quiet else finding)
     return findings or [ok(check, f"{who} has every permission that these settings need")]
 
 
