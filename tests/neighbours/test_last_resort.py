@@ -2,8 +2,9 @@
 
 import pytest
 
+from lab.shipped import rbac_rules
 from lab.waiting import until
-from tests.stories import action, blocked_node, timeline
+from tests.stories import action, blocked_drain, blocked_node, metric, timeline, until_blocked
 
 CRITICAL = {"priorityClassName": "system-cluster-critical"}
 
@@ -80,7 +81,7 @@ def test_a_job_that_ignores_disruptions_does_not_fail_when_its_pod_is_forced(ser
     until(lambda: any(record.ready for record in served.records("job")), "the Job's pod")
     served.budget("job", min_available=1)
     served.cloud.terminate(instance.id)
-    until(lambda: (status := served.status(instance)) and status["blocked"], "the drain to block")
+    until_blocked(served, instance)
 
     served.signal(instance, "force")
 
@@ -89,3 +90,43 @@ def test_a_job_that_ignores_disruptions_does_not_fail_when_its_pod_is_forced(ser
         lambda: any(each["status"]["phase"] == "Pending" for each in served.pods("job")), "the Job's next pod"
     )
     assert not served.kube.get(f"{jobs}/job")["status"].get("failed")
+
+
+@pytest.mark.policy(drainTimeout=4, drainRetries=1)
+def test_a_budget_that_lets_pods_go_on_other_nodes_renews_the_patience(served):
+    group = served.group(3)
+    instance, other, _ = group.instances
+    served.deployment("web", 1, group, on=instance)
+    for number in range(7):
+        served.pod(f"web-{number}", on=other, labels={"app": "web"})
+    served.budget("web", min_available=1)
+    pods = f"/api/v1/namespaces/{served.namespace}/pods"
+
+    with served.webhook("deny") as hook:  # This makes our pod lose every race for the budget.
+        served.cloud.terminate(instance.id)
+        until_blocked(served, instance)
+        for name in (f"web-{number}" for number in range(6)):
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+            served.kube.create(f"{pods}/{name}/eviction", eviction)
+            let_a_request_pass(hook)
+        hook.behaviour = "allow"
+        assert served.result(instance)["result"] == "drained"
+
+    assert served.records("web", on=instance)[0].sigterm > action(served, instance).started + 4
+
+
+def let_a_request_pass(hook):
+    goal = len(hook.requests) + 1
+    until(lambda: len(hook.requests) >= goal, "another eviction")
+
+
+def test_without_the_right_to_set_the_condition_a_pod_is_still_forced_and_nothing_is_raised(make_site):
+    site = make_site(rules=[rule for rule in rbac_rules() if rule["resources"] != ["pods/status"]])
+    worker = site.worker("--sweep-interval", "0")
+    instance = blocked_drain(site)
+
+    site.signal(instance, "force")
+
+    assert site.result(instance)["result"] == "forced"
+    assert [line["level"] for line in worker.logs() if line.get("feature") == "mark-disruptions"] == ["info"]
+    assert metric([worker], "feature_disabled") == 0

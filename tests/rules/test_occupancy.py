@@ -1,0 +1,52 @@
+"""Which pods a drain still waits for, from one pass to the next."""
+
+import time
+
+from activities.drain.occupancy import Occupancy
+from activities.drain.selection import is_overdue
+from activities.kube.pods import Pod
+from activities.model.policy import Policy
+from activities.model.progress import Limits, Spent, Stopwatch
+
+STOPPED_LAST = {"cluster-autoscaler.kubernetes.io/enable-ds-eviction": "true"}
+
+
+def pod(name, **fields):
+    return Pod(namespace="shop", name=name, uid=name, **fields)
+
+
+def daemon(name):
+    return pod(name, owner_kind="DaemonSet", owner_name="shipper", stays=True, annotations=STOPPED_LAST)
+
+
+def passes(*listings, asked=()):
+    """Return the names that remain after the last listing, and the patience spent of the 100 s before it."""
+    watch = Stopwatch(Limits(patience=900, dead_kubelet=90, work=3600), Spent(), time.monotonic)
+    occupancy = Occupancy(Policy(), watch, lambda each: each.name in asked)
+    for listing in listings:
+        watch.record(patience=100)
+        remaining = occupancy.remaining(listing, "True", time.time())
+    return [each.name for each in remaining], watch.spent.patience
+
+
+def test_patience_is_renewed_by_a_pod_that_was_there_from_the_start_and_by_no_newcomer():
+    stuck = pod("stuck")
+
+    assert passes([stuck, pod("web")], [stuck]) == (["stuck"], 0)
+    assert passes([stuck], [stuck, pod("cron")], [stuck]) == (["stuck"], 100)
+
+
+def test_a_daemons_successor_is_left_only_if_we_stopped_the_one_before():
+    assert passes([daemon("first")], [daemon("second")], asked=["first"])[0] == []
+    assert passes([daemon("first")], [daemon("second")])[0] == ["second"]
+
+
+def test_a_kubelet_that_was_silent_gets_the_pods_whole_grace_once_it_is_back():
+    stopping = pod("web", terminating=True, grace=30, grace_ends=1000)
+
+    assert [is_overdue(stopping, ready, 1010) for ready in ("False", "True", "Unknown")] == [
+        True,
+        False,
+        False,
+    ]
+    assert [is_overdue(stopping, "True", now, silent_until=2000) for now in (2049, 2051)] == [False, True]
