@@ -12,6 +12,7 @@ from activities.kube.disruptions import Disruptions
 from activities.kube.dns_matches import DnsMatches
 from activities.kube.informer import Informer
 from activities.kube.nodes import Node, parse_node
+from activities.kube.pod_watches import PodWatches
 from activities.kube.pods import Budget, Pod, parse_budget, parse_pod
 from activities.model.errors import Denied, Unavailable
 from activities.model.identity import NodeRef
@@ -78,6 +79,7 @@ class Cluster:
             poll_interval=30,
         )
         self.dns_matches = DnsMatches(self.nodes.get)
+        self.pod_watches = PodWatches(self.pods_on, self.nodes)
         self._disruptions = Disruptions()
         # This holds when each budget, by namespace and name, last let a pod go. The clock is the monotonic one.
         self.disrupted_at = self._disruptions.latest
