@@ -76,18 +76,14 @@ class Surge:
                 write = partial(detach, api, workload, replica, self._policy.surge_timeout)
                 send(pod.uid, write, partial(course.refused, "the change to its pod"))
             case Move.RESTART:
-                send(
-                    deployment.uid,
-                    partial(restart, self._cluster, deployment),
-                    partial(course.refused, "its restart"),
-                )
+                write = partial(restart, self._cluster, deployment)
+                send(deployment.uid, write, partial(course.refused, "its restart"))
             case Move.HAND_BACK:
                 write = partial(hand_back, api, replica, is_surplus=workload.is_complete)
                 send(f"undo {pod.uid}", write, lambda _: None)
             case Move.UNDO_RESTART:
-                send(
-                    f"undo {deployment.uid}", partial(undo_restart, self._cluster, deployment), lambda _: None
-                )
+                write = partial(undo_restart, self._cluster, deployment)
+                send(f"undo {deployment.uid}", write, lambda _: None)
 
     async def close(self, pods: Sequence[Pod], *, resumes: bool = False) -> None:
         """Undo the unfinished surges of a drain that leaves `pods` on its node. This is quick, and never fails.
@@ -104,11 +100,9 @@ class Surge:
 
     async def _undo(self, detached: dict[str, Pod], restarted: Sequence[Deployment]) -> None:
         await self._requests.finish()
+        nodes = {pod.node for pod in detached.values() if pod.node}
         await asyncio.gather(
-            *(
-                hand_back_on(self._cluster, node, detached)
-                for node in {p.node or "" for p in detached.values()}
-            ),
+            *(hand_back_on(self._cluster, node, detached) for node in nodes),
             *(try_to_undo(partial(undo_restart, self._cluster, deployment)) for deployment in restarted),
         )
 

@@ -64,7 +64,7 @@ async def hand_back(api: KubeApi, replica: Replica, *, is_surplus: bool) -> None
     If a rollout has deleted that ReplicaSet meanwhile, the garbage collector removes the pod.
     """
     # If the record is lost, the pod is left with no controller, and its ReplicaSet adopts it by its labels.
-    owner = replica.detachment and replica.detachment.owner
+    owner = replica.detachment.owner if replica.detachment else None
     annotations = {DETACHMENT_ANNOTATION: None, **(_FIRST_TO_GO if is_surplus else {})}
     if (await _patch(api, replica, owner, None, annotations)).is_detached:
         raise Rewritten

@@ -234,7 +234,7 @@ def test_a_rollout_during_the_surge_keeps_the_old_pod_until_a_new_one_is_ready(s
 
 
 def test_admission_that_denies_or_rewrites_the_change_to_the_pod_falls_back_to_eviction(served):
-    group = served.group(2)
+    group = served.group(1)
     instance = group.instances[0]
     for app in ("denied", "rewritten"):
         served.deployment(app, 1, group, on=instance, annotations=SURGE)
