@@ -11,6 +11,7 @@ import structlog
 from temporalio import activity
 
 from activities.aws.clients import AwsError
+from activities.drain.last_look import guarded, require_unchanged
 from activities.drain.out_of_service import lift_if_back
 from activities.drain.refusals import GaveUp, Retries, is_refusal
 from activities.drain.restoration import NOT_UNDONE, restore
@@ -21,7 +22,7 @@ from activities.model.events import Cause, InstanceEvent
 from activities.model.hooks import TERMINATING, Beat, HookResult
 from activities.model.identity import Identity, NodeRef
 from activities.model.progress import Progress, Stopwatch, Waited
-from activities.model.requests import GateCall, HookCall, InstanceRef, Joined, NodeSearch, Timed
+from activities.model.requests import GateCall, HookCall, InstanceRef, Joined, Look, NodeSearch, Timed
 from activities.reports import ReportActivities, RunMetrics
 from activities.runtime.execution import run_wait
 from activities.runtime.tasks import wait_for_event
@@ -41,6 +42,7 @@ class Completion(InstanceRef):
     notice: InstanceEvent
     result: HookResult
     tally: RunMetrics | None = None
+    look: Look | None = None  # With this, each attempt first checks that the node is as the run left it.
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class InstanceActivities:
     @activity.defn(name="complete")
     async def complete(self, call: Completion) -> bool:
         """Complete the hook. Return False if it is known to have ended without us."""
+        if call.look:
+            await require_unchanged(self.services.cluster, call, call.look)
         was_open = await self.services.hooks.complete(call.notice, call.result)
         log.info(
             "hook completed" if was_open else "hook had ended", hook=call.notice.title, result=call.result
@@ -88,8 +92,13 @@ class InstanceActivities:
 
     @activity.defn(name="gate")
     async def gate(self, call: GateCall) -> Waited:
-        gate_client = self.services.gatekeeper
-        return await run_wait(self.services.uptime, call, lambda watch: gate_client.pass_through(call, watch))
+        services = self.services
+
+        async def wait(watch: Stopwatch) -> Waited:
+            calling = services.gatekeeper.pass_through(call, watch)
+            return await guarded(services.cluster, services.editor, call, watch, calling)
+
+        return await run_wait(services.uptime, call, wait)
 
     @activity.defn(name="wait_for_ready")
     async def wait_for_ready(self, work: Timed) -> Joined:

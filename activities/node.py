@@ -11,6 +11,7 @@ import structlog
 from temporalio import activity
 
 from activities.aws.instances import Instance
+from activities.drain.last_look import keep_empty
 from activities.drain.out_of_service import taint_if_off, wait_for_detachment
 from activities.drain.refusals import FAILURE_WAIT, HURRIED_WAIT, GaveUp, Retries, is_refusal, tell_run
 from activities.kube.cordon import of_instance
@@ -19,6 +20,7 @@ from activities.model.identity import NodeRef
 from activities.model.policy import Policy
 from activities.model.requests import Cordoning, NodeRemoval
 from activities.runtime import metrics
+from activities.runtime.tasks import alongside
 from activities.services import Services
 
 log = structlog.get_logger()
@@ -74,7 +76,7 @@ class NodeActivities:
         editor, ref = self.services.editor, of_instance(removal.node, removal.instance_id)
         taints = removal.policy is not None and removal.policy.out_of_service_taint
         may_delete = not removal.keep and self.services.cluster.deleting_nodes.worth_trying
-        if may_delete and await self._shuts_down(removal.instance_id):
+        if may_delete and await self._kept_empty_until_down(removal, ref):
             if taints:
                 await self._free_volumes(ref)
             deleted = bool(await self._bounded("deleting the Node", lambda: editor.delete(ref)))
@@ -99,6 +101,16 @@ class NodeActivities:
         except (Unavailable, TimeoutError):
             return False
         return True
+
+    async def _kept_empty_until_down(self, removal: NodeRemoval, ref: NodeRef) -> bool:
+        """A Spot notice or another team's hook can leave the instance running for minutes after its drain."""
+        if not (removal.look and removal.policy):
+            return await self._shuts_down(removal.instance_id)
+        cluster, editor = self.services.cluster, self.services.editor
+        async with alongside(
+            keep_empty(cluster, editor, ref, removal.policy, removal.reclaimed_at, removal.look)
+        ):
+            return await self._shuts_down(removal.instance_id)
 
     async def _shuts_down(self, instance_id: str) -> bool:
         try:

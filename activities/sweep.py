@@ -13,6 +13,7 @@ from activities.aws.clients import pages
 from activities.drain.out_of_service import lift_if_back, taint_if_off
 from activities.drain.refusals import is_refusal
 from activities.drain.restoration import restore
+from activities.drain.surge_detachment import hand_back_strays
 from activities.kube.nodes import OUT_OF_SERVICE, Node
 from activities.model.errors import Denied, Unavailable
 from activities.model.events import Cause, Hook, InstanceEvent
@@ -67,6 +68,7 @@ class SweepActivities:
                     found.append(instance_id)
         await self._follow_power_states()
         await self._restore_returned_instances({member[0]: member[2] for member in members}, asked)
+        await hand_back_strays(self._services.cluster)
         return found
 
     async def cover_open_hooks(self) -> None:

@@ -17,7 +17,7 @@ from activities.drain.drain import Drain
 from activities.drain.last_look import guarded
 from activities.drain.volumes import may_have_volumes, wait_for_volumes
 from activities.kube.api import Refused
-from activities.kube.cordon import Rewritten, of_instance
+from activities.kube.cordon import of_instance
 from activities.model.balancers import Balancer, Membership
 from activities.model.errors import Unavailable
 from activities.model.events import Cause
@@ -26,7 +26,7 @@ from activities.model.progress import UNKNOWN_CLAIMS, Stopwatch, Waited
 from activities.model.requests import Deregistered, Drained, Work
 from activities.node import NodeActivities
 from activities.runtime import metrics
-from activities.runtime.execution import run_wait, unless_refused
+from activities.runtime.execution import is_cancel_requested, run_wait, unless_refused
 
 log = structlog.get_logger()
 
@@ -97,7 +97,7 @@ class TerminationActivities(NodeActivities):
                     await asyncio.wait_for(services.editor.cordon(node), URGENT_EDIT_WAIT)
             await self._wait_for_other_cordons(work, stopwatch)
             drain = Drain(services.cluster, services.editor, node, work.policy, stopwatch)
-            draining = drain.run(services.uptime.check_awake)
+            draining = drain.run(services.uptime.check_awake, is_cancel_requested)
             waited = await unless_refused(
                 services.uptime, stopwatch, stopwatch.work_left, draining, "timed out"
             )
@@ -161,7 +161,7 @@ class TerminationActivities(NodeActivities):
         except TimeoutError:
             return "the Node could not be labelled as excluded from load balancers in time"
         except Refused as refused:
-            if not (refused.by_admission or isinstance(refused, Rewritten)):
+            if not refused.by_admission:
                 raise
             return f"the Node is not labelled as excluded from load balancers: {refused.message}"
         return ""

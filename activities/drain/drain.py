@@ -5,6 +5,7 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable
 
@@ -64,7 +65,10 @@ class Drain:
         node = self._cluster.nodes.get(self._node.uid)
         return bool(self._keeper.problem) or (node is not None and node.record is None)
 
-    async def run(self, check_awake: Callable[[], None]) -> Waited:
+    async def run(
+        self, check_awake: Callable[[], None], is_called_off: Callable[[], bool] = lambda: True
+    ) -> Waited:
+        """If the drain is cancelled and `is_called_off` says no, another worker is taking it over."""
         async with self._cluster.pod_watches.of(self._node) as pods, alongside(self._keeper.run()):
             try:
                 with pods.waking(self._wake), self._cluster.budgets.waking(self._wake):
@@ -75,7 +79,12 @@ class Drain:
                     return await self._converge(pods, check_awake)
             finally:
                 self._removals.cancel()
-                await self._surge.close([pod for pod in pods.all() if pod.uid in self._verified])
+                # A drain that fails or is handed over goes on at once, so its surges are left as they are.
+                error = sys.exception()
+                is_retried = isinstance(error, Exception) or (error is not None and not is_called_off())
+                await self._surge.close(
+                    [p for p in pods.all() if p.uid in self._verified], resumes=is_retried
+                )
 
     async def _converge(self, pods: Informer[Pod], check_awake: Callable[[], None]) -> Waited:
         while True:

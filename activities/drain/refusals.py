@@ -13,7 +13,7 @@ from activities.model.errors import Denied, Unavailable
 from activities.model.policy import Policy
 from activities.model.progress import Stopwatch, Waited
 from activities.model.requests import Timed
-from activities.runtime.execution import TROUBLE_SIGNAL, _signal_run, run_wait
+from activities.runtime.execution import TROUBLE_SIGNAL, run_wait, signal_run
 from activities.runtime.tasks import first_of
 from activities.runtime.uptime import Uptime
 
@@ -52,7 +52,7 @@ def is_refusal(error: Unavailable) -> bool:
 
 async def tell_run(text: str) -> None:
     """Put a line into the timeline of the run that this activity belongs to."""
-    await _signal_run(TROUBLE_SIGNAL, text)
+    await signal_run(TROUBLE_SIGNAL, text)
 
 
 async def _never() -> bool:

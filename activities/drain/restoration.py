@@ -6,6 +6,7 @@ from typing import Protocol
 import structlog
 
 from activities.aws.balancers import Balancers
+from activities.drain.surge_detachment import hand_back_on
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NewDrain, NodeEditor
 from activities.model.balancers import Membership
@@ -53,6 +54,8 @@ async def restore(
         # The new drain may have searched the load balancers before the targets were back, and missed them.
         await _deregister(services, instance_id, registered)
         return "another drain of the node has begun, so it stays cordoned"
+    if services.cluster.deployments.loaded:  # A worker that died in a surge may have left a pod detached.
+        await hand_back_on(services.cluster, node.name)
     left_out = [each.balancer.name for each in memberships if each not in registered]
     log.info("node restored", instance=instance_id, node=node.name)
     if left_out:

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
-from activities.kube.deployments import RESTART_ANNOTATION, read_opt_in
+from activities.kube.deployments import RESTART_ANNOTATION, original_controller, read_opt_in
 from activities.model.values import Instant, Value
 
 # These labels mark our own pods, in our chart and in the manifests of keikoproj/lifecycle-manager.
@@ -101,7 +101,7 @@ class Pod(Value):
 def parse_pod(body: Mapping[str, Any]) -> Pod:
     meta, spec, status = body["metadata"], body["spec"], body.get("status", {})
     annotations = meta.get("annotations") or {}
-    owner: Mapping[str, Any] = next((o for o in meta.get("ownerReferences", ()) if o.get("controller")), {})
+    owner = original_controller(meta)
     return Pod(
         namespace=meta["namespace"],
         name=meta["name"],

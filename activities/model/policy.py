@@ -38,7 +38,7 @@ BalancerKind = Literal["classic-elb", "target-group"]
 
 class Policy(Value):
     drain_timeout: Duration = Field(
-        300, description="Times --drain-retries, the patience: how long disruption budgets are respected."
+        300, description="Times --drain-retries, the patience: how long a drain may go without progress."
     )
     drain_retries: int = Field(
         3, ge=0, le=1000, description="See --drain-timeout. Either at 0 skips cordon and drain."

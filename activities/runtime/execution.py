@@ -74,7 +74,7 @@ class _Inbound(ActivityInboundInterceptor):
             delay = min(LONGEST_RETRY_DELAY, 0.2 * info.attempt) * random.uniform(0.5, 1)
             raise _retryable(_describe(error), delay) from None
         except asyncio.CancelledError:
-            if _cancel_requested():
+            if is_cancel_requested():
                 raise
             raise _retryable(
                 "this worker has stopped the activity, and another takes it over", 0.01
@@ -107,7 +107,7 @@ async def _report_failure(error: Exception, input: ExecuteActivityInput, info: a
         say("step will be retried", step=info.activity_type, attempt=info.attempt, cause=cause, **trace)
     # The other activities are no step of a run, so no status could show the cause. The Temporal UI shows it.
     if info.attempt in TELLING_ATTEMPTS and input.args and isinstance(input.args[0], InstanceRef):
-        await _signal_run(TROUBLE_SIGNAL, f"{info.activity_type} keeps failing: {cause}")
+        await signal_run(TROUBLE_SIGNAL, f"{info.activity_type} keeps failing: {cause}")
 
 
 def _describe(error: BaseException) -> str:
@@ -128,7 +128,7 @@ def _retryable(message: str, retry_in: float) -> ApplicationError:
     return ApplicationError(message, category=ApplicationErrorCategory.BENIGN, next_retry_delay=delay)
 
 
-def _cancel_requested() -> bool:
+def is_cancel_requested() -> bool:
     details = activity.cancellation_details()
     return details is not None and (details.cancel_requested or details.paused or details.reset)
 
@@ -188,7 +188,7 @@ async def unless_refused(
         raise
 
 
-async def _signal_run(signal: str, payload: object) -> bool:
+async def signal_run(signal: str, payload: object) -> bool:
     info = activity.info()
     assert info.workflow_id
     run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
@@ -211,7 +211,7 @@ async def _report_progress(stopwatch: Stopwatch, turn: int) -> None:
         if (progress, forced) == reported or not (progress.blocked or forced or is_slow):
             continue
         checkpoint = Checkpoint(turn=turn, time=time.time(), progress=progress, spent=stopwatch.spent)
-        if await _signal_run(PROGRESS_SIGNAL, checkpoint):
+        if await signal_run(PROGRESS_SIGNAL, checkpoint):
             reported, quiet_since = (progress, forced), 0
             # Report less and less often, so that a pod which flaps for two days cannot fill the history.
             await asyncio.sleep(pause)

@@ -121,7 +121,7 @@ def let_a_request_pass(hook):
 
 
 def test_without_the_right_to_set_the_condition_a_pod_is_still_forced_and_nothing_is_raised(make_site):
-    site = make_site(rules=[rule for rule in rbac_rules() if rule["resources"] != ["pods/status"]])
+    site = make_site(rules=[rule for rule in rbac_rules()["cluster"] if rule["resources"] != ["pods/status"]])
     worker = site.worker("--sweep-interval", "0")
     instance = blocked_drain(site)
 
@@ -129,4 +129,4 @@ def test_without_the_right_to_set_the_condition_a_pod_is_still_forced_and_nothin
 
     assert site.result(instance)["result"] == "forced"
     assert [line["level"] for line in worker.logs() if line.get("feature") == "mark-disruptions"] == ["info"]
-    assert metric([worker], "feature_disabled") == 0
+    assert metric([worker], "feature_disabled", feature="mark-disruptions") == 0
