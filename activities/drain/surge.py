@@ -12,20 +12,23 @@ from functools import partial
 import structlog
 
 from activities.drain.surge_course import UNDO_WAIT, Course
-from activities.drain.surge_detachment import DETACHING, detach, hand_back, hand_back_on
+from activities.drain.surge_detachment import detach, hand_back, hand_back_on
 from activities.drain.surge_plan import Move, Workload, is_replaced, next_move
-from activities.drain.surge_replicas import Replica
+from activities.drain.surge_replicas import Replica, deployment_of
 from activities.drain.surge_requests import Requests, try_to_undo
 from activities.drain.surge_restart import restart, undo_restart
 from activities.drain.surge_verdicts import VERDICT_AGE, Judge, Verdict
 from activities.kube.cluster import Cluster
 from activities.kube.deployments import DETACHED_LABEL, Deployment
 from activities.kube.pods import Pod
+from activities.model.errors import Unavailable
 from activities.model.policy import Policy
 
 __all__ = ["VERDICT_AGE", "Surge", "Verdict"]
 
 log = structlog.get_logger()
+
+UNREADABLE_WAIT = 15.0
 
 # The event loop keeps only weak references to tasks, and these outlive their drains.
 _closing: set[asyncio.Task[None]] = set()
@@ -42,6 +45,7 @@ class Surge:
         self._courses: dict[str, Course] = {}
         self._moves: dict[str, tuple[Move, Workload, Replica]] = {}
         self._detached: dict[str, Pod] = {}
+        self._unreadable: dict[str, tuple[float, str]] = {}  # This says since when, and why, by Deployment.
 
     async def judge(self, pod: Pod) -> Verdict | None:
         """Return the verdict on the pod's Deployment, or None if the pod is simply evicted. Nothing is changed."""
@@ -55,13 +59,30 @@ class Surge:
         """Map the UID of each pod that must wait for its replacement to the reason. Nothing is changed."""
         self._moves, waiting = {}, {}
         for pod in pods:
-            verdict = await self.judge(pod)
-            if verdict and await self._must_wait(pod, verdict, out_of_time=out_of_time):
-                waiting[pod.uid] = f"Deployment {verdict.deployment.full_name} is starting its replacement"
+            if reason := await self._reason_to_wait(pod, out_of_time=out_of_time):
+                waiting[pod.uid] = reason
         return waiting
+
+    async def _reason_to_wait(self, pod: Pod, *, out_of_time: bool) -> str | None:
+        """A read that fails holds up only this pod, and only for a while. The drain itself must go on."""
+        name, now = f"{pod.namespace}/{deployment_of(pod)}", time.monotonic()
+        since, cause = self._unreadable.get(name, (now, ""))
+        if cause and (out_of_time or now > since + UNREADABLE_WAIT):
+            self.notes[name] = f"Deployment {name} is drained without a surge: it cannot be read ({cause})"
+            return None
+        try:
+            verdict = await self.judge(pod)
+            must_wait = verdict is not None and await self._must_wait(pod, verdict, out_of_time=out_of_time)
+        except Unavailable as error:
+            self._unreadable[name] = since, str(error)
+            return f"Deployment {name} may need a surge, but cannot be read ({error})"
+        self._unreadable.pop(name, None)
+        return f"Deployment {name} is starting its replacement" if must_wait else None
 
     async def start(self, pod: Pod) -> None:
         """Make the next move for a pod that is awaited. The request runs in the background."""
+        if f"{pod.namespace}/{deployment_of(pod)}" in self._unreadable:
+            return
         if pod.uid not in self._moves and (verdict := await self.judge(pod)):
             await self._must_wait(pod, verdict, out_of_time=False)
         if pod.uid not in self._moves:
@@ -74,7 +95,7 @@ class Surge:
             case Move.DETACH:
                 self._detached[pod.uid] = pod
                 write = partial(detach, api, workload, replica, self._policy.surge_timeout)
-                send(pod.uid, write, partial(course.refused, "the change to its pod"))
+                send(pod.uid, write, partial(self._restart_instead, deployment.full_name))
             case Move.RESTART:
                 write = partial(restart, self._cluster, deployment)
                 send(deployment.uid, write, partial(course.refused, "its restart"))
@@ -97,6 +118,10 @@ class Surge:
         _closing.add(undoing := asyncio.create_task(self._undo(detached, restarted)))
         undoing.add_done_callback(_closing.discard)
         await asyncio.wait([undoing], timeout=UNDO_WAIT)
+
+    def _restart_instead(self, name: str, why: str) -> None:
+        self._judge.undetachable.add(name)
+        self.notes[f"{name} refusal"] = f"the change to the pod of Deployment {name} was refused ({why})"
 
     async def _undo(self, detached: dict[str, Pod], restarted: Sequence[Deployment]) -> None:
         await self._requests.finish()
@@ -122,7 +147,7 @@ class Surge:
                     course.review(workload, replica, newest_node, time.monotonic())
                     obstacle = course.given_up
                 move = next_move(
-                    workload, replica, given_up=bool(obstacle), may_detach=DETACHING.worth_trying
+                    workload, replica, given_up=bool(obstacle), may_detach=self._judge.may_detach(deployment)
                 )
                 self._moves[pod.uid] = (move, workload, replica)
                 must_wait = course.delays_eviction(move, pod.uid, time.monotonic())

@@ -31,18 +31,22 @@ class Verdict(Value):
 
 class Judge:
     def __init__(self, cluster: Cluster, policy: Policy, leaving: Collection[str]) -> None:
+        self.undetachable: set[str] = set()  # Admission refuses changes to the pods of these Deployments.
         self._cluster = cluster
         self._policy = policy
         self._leaving = leaving
         self._verdicts: dict[str, tuple[float, object, Verdict | None]] = {}
         self._workloads: dict[str, tuple[float, Workload]] = {}
 
+    def may_detach(self, deployment: Deployment) -> bool:
+        return DETACHING.worth_trying and deployment.full_name not in self.undetachable
+
     async def verdict(self, pod: Pod) -> Verdict | None:
         if not (deployment := await self._opted_in(pod)):
             return None
         if DETACHED_LABEL in pod.labels:
             return Verdict(deployment=deployment)
-        basis = (deployment.version, DETACHING.worth_trying, self._cluster.restarting.worth_trying)
+        basis = (deployment.version, self.may_detach(deployment), self._cluster.restarting.worth_trying)
         at, earlier_basis, verdict = self._verdicts.get(deployment.full_name, (0, None, None))
         if basis != earlier_basis or time.monotonic() > at + VERDICT_AGE:
             verdict = None
@@ -77,7 +81,7 @@ class Judge:
         return is_surging or would_go_down(workload, self._cordoned())
 
     async def _obstacle(self, deployment: Deployment, pod: Pod) -> str | None:
-        if not (DETACHING.worth_trying or self._cluster.restarting.worth_trying):
+        if not (self.may_detach(deployment) or self._cluster.restarting.worth_trying):
             return "we may not patch Deployments or pods"
         if deployment.obstacle or deployment.stalled:
             return deployment.obstacle or "its rollout has passed its progress deadline"
@@ -86,7 +90,7 @@ class Judge:
             claim = None if is_ephemeral else await self._cluster.read_claim(pod.namespace, name)
             if claim and not {"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]):
                 return f"its volume {name} is ReadWriteOnce"
-        if not (DETACHING.worth_trying or deployment.rolling):
+        if not (self.may_detach(deployment) or deployment.rolling):
             workload = await self.workload(deployment)
             replica = workload.find(pod.uid)
             if replica and replica.needs_own_node:  # noqa: SIM102
@@ -101,4 +105,11 @@ class Judge:
         selector = ",".join(f"{key}={value}" for key, value in replica.node_selector.items())
         pages = self._cluster.api.pages("/api/v1/nodes", labelSelector=selector, resourceVersion="0")
         nodes = [parse_node(item) async for page in pages for item in page["items"]]
-        return [node.name for node in nodes if node.ready == "True"]
+        # The pod is taken to tolerate the taints of the node that it runs on, and no others.
+        tolerated = {taint.key for node in nodes if node.name == replica.pod.node for taint in node.taints}
+        return [
+            node.name
+            for node in nodes
+            if node.ready == "True"
+            and all(taint.key in tolerated or taint.effect == "PreferNoSchedule" for taint in node.taints)
+        ]

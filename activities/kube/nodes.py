@@ -31,6 +31,8 @@ NOT_READY_TAINTS = (
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 _FIELD_MANAGER = "lifecycle-manager"  # The API server takes this name from our User-Agent.
 _DNS_NAME = re.compile(r"[a-z0-9.-]{1,253}")
+# k3s and RKE2 only repeat the Node's name in the providerID, and a bootstrap script can leave the id out.
+_NAMES_NO_MACHINE = re.compile(r"(k3s|rke2)://.*|aws:/+([a-z]{2}-[a-z0-9-]+/)?")
 _MOST_DNS_NAMES = 20
 
 
@@ -153,7 +155,8 @@ def parse_node(body: Mapping[str, Any]) -> Node:
 
 def _identity(body: Mapping[str, Any], record: NodeRecord | None) -> dict[str, Any]:
     """Return the fields that say which instance the Node stands for, and its record unless that is another's."""
-    if provider_id := body.get("spec", {}).get("providerID"):
+    provider_id = body.get("spec", {}).get("providerID")
+    if provider_id and not _NAMES_NO_MACHINE.fullmatch(provider_id):
         is_aws = provider_id.startswith(("aws://", "i-"))
         instance_id = provider_id.rstrip("/").rpartition("/")[2] if is_aws else ""
         is_foreign = record is not None and record.is_about_another(instance_id)

@@ -13,15 +13,21 @@ def mistake_in(name, payload):
 @pytest.mark.parametrize(
     ("name", "payload", "advice"),
     [
-        *(("skip", text, '"volumes"') for text in ("volums", "volume", " Volumse ", ["volumes"])),
+        *(("skip", text, '"volumes"') for text in ("volums", "bolumes", "volume", " Volumse ", ["volumes"])),
         *(("skip", text, '"drain"') for text in ("drian", "dran", "drainn")),
         ("skip", "solt", '"slot"'),
         ("skip", "before drian", '"before-drain"'),
-        *(("skip", {key: "volumes"}, '{"step"') for key in ("stpe", "Step", "steps", "step_name")),
+        *(
+            ("skip", {key: "volumes"}, '{"step"')
+            for key in ("stpe", "stap", "phase", "Step", "steps", "step_name")
+        ),
         *(("skip", text, '{"step"') for text in ("{step: volumes}", '{"step": "volumes"}', "step=volumes")),
         *(("extend", text, "90s") for text in ("10 minutes", "1hr", "1:30", -5, 10**9)),
         ("extend", {"duartion": "1h"}, '{"duration"'),
-        *(("resume", {key: "a", "reason": "fixed"}, '{"group"') for key in ("gruop", "Group", "groupName")),
+        *(
+            ("resume", {key: "a", "reason": "fixed"}, '{"group"')
+            for key in ("gruop", "froup", "grp", "Group", "groupName")
+        ),
     ],
 )
 def test_a_near_miss_is_refused_with_advice(name, payload, advice):

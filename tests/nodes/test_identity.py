@@ -43,6 +43,22 @@ def test_a_node_with_no_provider_id_is_matched_by_dns_name(world, node, matches)
     assert bool(found(world)) == matches
 
 
+@pytest.mark.parametrize(
+    ("provider_id", "matches"),
+    [
+        (f"k3s://{NAME}", True),
+        ("aws:///us-east-1a/", True),
+        (f"aws:///{B}", False),
+        ("gce://project/zone/vm", False),
+    ],
+)
+def test_a_provider_id_that_names_no_machine_counts_as_none(world, provider_id, matches):
+    world.register()
+    world.bodies[NAME]["spec"]["providerID"] = provider_id
+
+    assert bool(found(world)) == matches
+
+
 @pytest.mark.parametrize(("cluster", "matches"), [("ours", True), ("theirs", False)])
 def test_an_instance_of_another_cluster_matches_no_node(world, cluster, matches):
     world.machine(A, tags={f"kubernetes.io/cluster/{cluster}": "owned"})

@@ -233,11 +233,11 @@ def test_a_rollout_during_the_surge_keeps_the_old_pod_until_a_new_one_is_ready(s
     assert fewest_ready(served, "web") >= 1
 
 
-def test_admission_that_denies_or_rewrites_the_change_to_the_pod_falls_back_to_eviction(served):
-    group = served.group(1)
+def test_admission_that_denies_or_rewrites_the_change_to_the_pod_falls_back_to_a_restart(served):
+    group = served.group(2)
     instance = group.instances[0]
     for app in ("denied", "rewritten"):
-        served.deployment(app, 1, group, on=instance, annotations=SURGE)
+        served.deployment(app, 1, group, on=instance, annotations=SURGE, start=2)
 
     def answer(request):
         if request.name.startswith("denied"):
@@ -257,7 +257,24 @@ def test_admission_that_denies_or_rewrites_the_change_to_the_pod_falls_back_to_e
     said = timeline(served.status(instance))
     assert "guard.example.com" in said and "change freeze" in said and "rewrote the request" in said
     for app in ("denied", "rewritten"):
-        until_as_it_began(served, app, 1)
+        assert fewest_ready(served, app) == 1
+        until(lambda: len(served.pods(app)) == 1, "one replica to remain")  # noqa: B023
+
+
+def test_deployments_that_cannot_be_listed_hold_up_no_other_pod_and_their_own_only_for_a_while(make_site):
+    site = make_site(intercept=True)
+    site.kubernetes_fault("GET", "/deployments", times=None)
+    site.worker("--sweep-interval", "0", "--surge-timeout", "2")
+    group = site.group(1)
+    instance = group.instances[0]
+    site.deployment("web", 1, group)
+    site.pod("bare", on=instance)
+
+    site.cloud.terminate(instance.id)
+
+    assert site.result(instance)["result"] == "drained"
+    assert site.records("bare")[0].sigterm < site.records("web")[0].sigterm
+    assert "it cannot be read" in timeline(site.status(instance))
 
 
 def test_a_change_that_hangs_in_admission_holds_up_no_other_pod_and_is_undone_if_it_lands_late(served):

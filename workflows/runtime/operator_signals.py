@@ -61,6 +61,9 @@ def near_miss(signal: OperatorSignal, payload: object, *, for_groups: bool = Fal
     if signal.order == SignalName.SKIP and signal.step is None:
         if step := _resembles(_bare_text(payload), _STEPS):
             return f'did you mean the step "{step}"? To give only a reason, send {{"reason": "..."}}'
+        fields = payload.items() if isinstance(payload, dict) else ()
+        if any(key not in ("reason", "id") and _bare_text(value) in _STEPS for key, value in fields):
+            return 'did you mean {"step": ...}? That is the only key which names a step'
         return _misspelt_key(payload, ("step",))
     if signal.order == SignalName.EXTEND and signal.seconds is None:
         if len(text := _bare_text(payload)) <= _LONGEST_NEAR_MISS and _LOOKS_LIKE_A_DURATION.fullmatch(text):
@@ -76,18 +79,20 @@ def _misspelt_key(payload: object, keys: tuple[str, ...]) -> str | None:
         given = re.findall(r"""^(?:\{\W*(\w+)\W*?[:=]|(\w+) ?[:=] ?\S+$)""", _bare_text(payload)[:300])
         given = ["".join(groups) for groups in given]
     for text in given:
-        if key := _resembles(re.sub(r"(?i)[-_ ]?names?$", "", text), keys):
+        if key := _resembles(re.sub(r"(?i)[-_ ]?names?$", "", text), keys, least=0.75):
             return f'did you mean {{"{key}": ...}}? Send that as JSON'
     return None
 
 
-def _resembles(text: str, words: Iterable[str]) -> str | None:
+def _resembles(text: str, words: Iterable[str], least: float = 0.8) -> str | None:
     """The word that the text equals but for its case, a slip of one or two letters, or swapped letters."""
     if not 0 < len(text := _as_name(text)) <= _LONGEST_NEAR_MISS:
         return None
     for likeness, word in sorted(((SequenceMatcher(None, text, w).ratio(), w) for w in words), reverse=True):
         is_swapped = sorted(text) == sorted(word) and likeness >= 0.75
-        if is_swapped or likeness >= (0.8 if text[0] == word[0] else 0.9):
+        # Words that only end alike, such as "already" and "ready", are not taken for each other.
+        is_aligned = text[0] == word[0] or len(text) == len(word)
+        if is_swapped or likeness >= (least if is_aligned else 0.9):
             return word
     return None
 
