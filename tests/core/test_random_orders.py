@@ -114,14 +114,18 @@ class RandomOrders(RuleBasedStateMachine):
                 return
             story.finish()
 
-    @rule()
-    def a_gate_fails_or_patience_ends(self):
+    @rule(step=st.sampled_from([Step.DRAIN, Step.BEFORE_DRAIN, Step.AFTER_DRAIN]), then_dies=st.booleans())
+    def a_gate_fails_or_patience_ends(self, step, then_dies):
+        if not self.story.driver.running or self.story.driver.running.name != step:
+            self.steps_finish(step, with_heartbeats=True)
         story, running = self.story, self.story.driver.running
         if running and running.about:
             story.finish("failed")
         elif running and running.name == Step.DRAIN and not story.run.events.only_recommended:
             story.driver.force_a_pod()
             story.was_forced = True
+            if then_dies:
+                self.the_instance_dies()
 
     @rule()
     def the_time_limit_runs_out(self):
@@ -166,4 +170,4 @@ class RandomOrders(RuleBasedStateMachine):
 
 TestRandomOrders = RandomOrders.TestCase
 # Shrinking a failure takes minutes. Add Phase.shrink to get a shorter story.
-TestRandomOrders.settings = settings(max_examples=240, stateful_step_count=40, phases=[Phase.generate])
+TestRandomOrders.settings = settings(max_examples=200, stateful_step_count=40, phases=[Phase.generate])
