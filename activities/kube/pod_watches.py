@@ -18,6 +18,8 @@ from activities.runtime.tasks import alongside, first_of
 CHECK_INTERVAL = 1.0
 # A watch that nothing uses is closed after this long, even if its run goes on.
 LONGEST_IDLE = 3600.0
+# Each watch holds a connection and its buffers, so in a burst only the most recently used are kept.
+MOST_IDLE = 16
 
 
 @dataclass
@@ -57,7 +59,13 @@ class PodWatches:
             if (
                 not watch.users and not watch.pods.is_current
             ):  # Polling, or retrying in an outage, is not free.
-                self._close(node, watch)
+                self._close(node.uid, watch)
+            idle = sorted(
+                (item for item in self._watches.items() if not item[1].users),
+                key=lambda item: item[1].used_at,
+            )
+            for uid, oldest in idle[:-MOST_IDLE]:
+                self._close(uid, oldest)
 
     async def _until_unwanted(self, node: NodeRef, watch: _Watch) -> None:
         try:
@@ -68,12 +76,12 @@ class PodWatches:
                 if not watch.users and not (is_open and time.monotonic() < watch.used_at + LONGEST_IDLE):
                     return
         finally:
-            self._forget(node, watch)
+            self._forget(node.uid, watch)
 
-    def _close(self, node: NodeRef, watch: _Watch) -> None:
-        self._forget(node, watch)
+    def _close(self, uid: str, watch: _Watch) -> None:
+        self._forget(uid, watch)
         watch.task.cancel()
 
-    def _forget(self, node: NodeRef, watch: _Watch) -> None:
-        if self._watches.get(node.uid) is watch:
-            del self._watches[node.uid]
+    def _forget(self, uid: str, watch: _Watch) -> None:
+        if self._watches.get(uid) is watch:
+            del self._watches[uid]
