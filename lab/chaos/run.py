@@ -5,7 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
+from lab.aws import Instance
 from lab.chaos import audit, scale
 from lab.chaos.crew import Crew
 from lab.chaos.evidence import Evidence
@@ -113,11 +115,10 @@ class Run:
     def _start(self, plan: Termination) -> None:
         self._wait(lambda: self.stage.victim(plan), f"an instance of {plan.group} to be in service")
         if victim := self.stage.victim(plan):
-            if plan.neighbour:
-                self._neighbours += advance(
-                    [Neighbour(self._site, self.stage, self._guards, victim, plan).story()]
-                )
-            self.stage.doom(victim, plan)
+            self.stage.doom(victim, plan, partial(self._meddle, victim, plan) if plan.neighbour else None)
+
+    def _meddle(self, victim: Instance, plan: Termination) -> None:
+        self._neighbours += advance([Neighbour(self._site, self.stage, self._guards, victim, plan).story()])
 
     def _wait_for_calm(self) -> None:
         if fault := self._fault:

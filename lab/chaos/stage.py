@@ -77,10 +77,15 @@ class Stage:
         # Choose among the older half of the instances, because new nodes have few pods yet.
         return serving[int(plan.pick * len(serving) / 2)]
 
-    def doom(self, instance: Instance, plan: Termination) -> Machine:
+    def doom(
+        self, instance: Instance, plan: Termination, meddle: Callable[[], None] | None = None
+    ) -> Machine:
         site, machine = self._site, self.machines[instance.id]
         if plan.stuck_pod:
             site.pod(f"stuck-{instance.id}", instance, stop=1, grace=scale.GRACE, labels={"app": "stuck"})
+        # The neighbour comes after the pod, because it may leave the node unable to start one.
+        if meddle:
+            meddle()
         if plan.volume_lingers:
             self._chores.append(Volume(site, instance, machine, plan.volume_lingers).detach_if_due)
         self.doomed.append(machine)
