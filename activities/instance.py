@@ -19,12 +19,14 @@ from activities.hooks.directory import NO_NAME_AGE
 from activities.kube.nodes import Node
 from activities.model.errors import Unavailable
 from activities.model.events import Cause, InstanceEvent
-from activities.model.hooks import TERMINATING, Beat, HookResult
+from activities.model.hooks import TERMINATING, Beat, Completed, HookResult
 from activities.model.identity import Identity, NodeRef
 from activities.model.progress import Progress, Stopwatch, Waited
 from activities.model.requests import GateCall, HookCall, InstanceRef, Joined, Look, NodeSearch, Timed
+from activities.model.slots import CarriedClaim
 from activities.reports import ReportActivities, RunMetrics
 from activities.runtime import metrics
+from activities.runtime.claims import start_delivery
 from activities.runtime.execution import remember, run_wait
 from activities.runtime.tasks import wait_for_event
 from activities.services import Services
@@ -46,6 +48,7 @@ class Completion(InstanceRef):
     result: HookResult
     tally: RunMetrics | None = None
     look: Look | None = None  # With this, each attempt first checks that the node is as the run left it.
+    carried: CarriedClaim | None = None
 
 
 @dataclass(frozen=True)
@@ -78,11 +81,14 @@ class InstanceActivities:
 
     @activity.defn(name="heartbeat")
     async def heartbeat(self, call: HookCall) -> Beat:
-        return await self.services.hooks.heartbeat(call.notice, first=call.first)
+        delivery = start_delivery(call.carried)
+        beat = await self.services.hooks.heartbeat(call.notice, first=call.first)
+        return beat.model_copy(update={"claim_delivered": await delivery})
 
     @activity.defn(name="complete")
-    async def complete(self, call: Completion) -> bool:
+    async def complete(self, call: Completion) -> bool | Completed:
         """Complete the hook. Return False if it is known to have ended without us."""
+        delivery = start_delivery(call.carried)
         # An attempt that is handed over after AWS has answered says so, and the call is not repeated.
         if not (was_open := any(activity.info().heartbeat_details)):
             if call.look:
@@ -91,9 +97,11 @@ class InstanceActivities:
             text = "hook completed" if was_open else "hook had ended"
             log.info(text, hook=call.notice.title, result=call.result)
         remember(was_open)
+        is_delivered = await delivery
         if call.tally:
             await ReportActivities(self.services).tally(call.tally)
-        return was_open or activity.info().attempt > 1  # An earlier attempt's reply may have been lost.
+        was_open |= activity.info().attempt > 1  # An earlier attempt's reply may have been lost.
+        return Completed(was_open=was_open) if is_delivered else was_open
 
     @activity.defn(name="gate")
     async def gate(self, call: GateCall) -> Waited:

@@ -1,10 +1,11 @@
 """Defines the activities that report on runs, through metrics, Node events and the webhook."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import structlog
 from temporalio import activity
@@ -21,6 +22,7 @@ from activities.model.values import Value, plain
 from activities.outbound.outbox import post_or_queue
 from activities.outbound.webhook import News
 from activities.runtime import metrics
+from activities.runtime.tasks import alongside
 from activities.services import Services
 
 log = structlog.get_logger()
@@ -44,11 +46,13 @@ class GaugesRequest(Value):
     workflow_type: str
     slots_id: str
     task_queue: str
+    is_resting: bool = False  # Version 1 asks for a heartbeat every few seconds.
 
 
 @dataclass(frozen=True)
 class ReportActivities:
     services: Services
+    keep_sweeping: Callable[[], Coroutine[Any, Any, None]] = lambda: asyncio.sleep(0)
 
     @activity.defn(name="tally")
     async def tally(self, tally: RunMetrics) -> None:
@@ -82,19 +86,38 @@ class ReportActivities:
     @activity.defn(name="census")
     async def census(self, request: GaugesRequest) -> None:
         """Keep the cluster-wide gauges current. Only one replica runs this, so their sum over replicas is right."""
+        if not request.is_resting:
+            return  # This ends the workflow, and the workers start one that costs less.
+        slots = _SlotsReader(request.slots_id)
         try:
-            while True:
-                await _count(request)
-                await asyncio.sleep(GAUGES_INTERVAL)
+            async with alongside(self.keep_sweeping()):
+                while True:
+                    await _count(request, slots)
+                    await asyncio.sleep(GAUGES_INTERVAL)
         finally:
             _set_gauges(0, SlotsState())
             _set_roll_gauges([])
 
 
-async def _count(request: GaugesRequest) -> None:
+class _SlotsReader:
+    """Temporal Cloud bills a query but not a description, so the slots are queried only if their history has grown."""
+
+    def __init__(self, slots_id: str) -> None:
+        self._handle = activity.client().get_workflow_handle(slots_id)
+        self._version = "", 0
+        self._state = SlotsState()
+
+    async def read(self) -> SlotsState:
+        described = await self._handle.describe(rpc_timeout=_RPC_TIMEOUT)
+        if (version := (described.run_id, described.history_length)) != self._version:
+            self._state = await self._handle.query("status", result_type=SlotsState, rpc_timeout=_RPC_TIMEOUT)
+            self._version = version
+        return self._state
+
+
+async def _count(request: GaugesRequest, reader: _SlotsReader) -> None:
     try:
-        handle = activity.client().get_workflow_handle(request.slots_id)
-        slots = await handle.query("status", result_type=SlotsState, rpc_timeout=_RPC_TIMEOUT)
+        slots = await reader.read()
     except (RPCError, WorkflowQueryFailedError):
         return  # The gauges keep their last values until Temporal answers.
     metrics.LAST_CONTACT.labels("temporal").set_to_current_time()
@@ -102,9 +125,8 @@ async def _count(request: GaugesRequest) -> None:
     with suppress(RPCError, WorkflowQueryFailedError, TimeoutError):
         async with asyncio.timeout(_RPC_TIMEOUT.total_seconds()):
             _set_roll_gauges(await _read_rolls(request))
-    for (
-        hold
-    ) in slots.holds:  # A roll's hold outlasts a refresh that is cancelled or fails, and so must its alert.
+    # A roll's hold outlasts a refresh that is cancelled or fails, and so must its alert.
+    for hold in slots.holds:
         if hold.group and (hold.by or "").endswith(f"roll-{hold.group}"):
             metrics.ROLL_STOPPED.labels(plain(hold.group, 255)).set(1)
 

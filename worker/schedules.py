@@ -15,7 +15,8 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
-from worker.temporal import Temporal
+from activities.model.errors import Unavailable
+from worker.temporal import LOOK_TIMEOUT, Temporal
 from workflows.runtime.contract import JobRequest
 
 # Each run has a timeout of at least this, because a run that hangs blocks the later ones.
@@ -55,3 +56,12 @@ async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) 
             if interval:
                 with suppress(ScheduleAlreadyRunningError):  # Another replica has just created it.
                     await client.create_schedule(schedule_id, wanted)
+
+
+async def is_paused(temporal: Temporal, workflow_type: str) -> bool:
+    """Whether an operator has paused the job's Schedule. One that cannot be read does not stop the job."""
+    with suppress(Unavailable):
+        async with temporal.calling(LOOK_TIMEOUT) as client:
+            described = await client.get_schedule_handle(temporal.names.schedule_id(workflow_type)).describe()
+            return described.schedule.state.paused
+    return False

@@ -19,6 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.model.errors import Unavailable
 from activities.model.events import Cause, InstanceEvent
+from activities.model.progress import WAKE_SIGNAL
 from activities.model.rolls import MOVES_QUERY, ROLL, Watch
 from activities.model.slots import SlotsState
 from activities.model.values import Value
@@ -116,9 +117,15 @@ class Temporal:
 
     async def tell_run(self, notice: InstanceEvent, workflow_id: str, run_id: str | None = None) -> bool:
         """Signal the event to a run, and return False if that run is not open."""
+        return await self._signal(workflow_id, run_id, NOTICE_SIGNAL, notice)
+
+    async def wake(self, instance_id: str) -> None:
+        await self._signal(self.names.run_id("terminate", instance_id), None, WAKE_SIGNAL, None)
+
+    async def _signal(self, workflow_id: str, run_id: str | None, name: str, payload: Value | None) -> bool:
         async with self.calling() as client:
             try:
-                await client.get_workflow_handle(workflow_id, run_id=run_id).signal(NOTICE_SIGNAL, notice)
+                await client.get_workflow_handle(workflow_id, run_id=run_id).signal(name, payload)
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     return False
@@ -132,10 +139,6 @@ class Temporal:
         self, client: Client, notice: InstanceEvent, memo: Mapping[str, object] | None, *, searchable: bool
     ) -> None:
         _, workflow_type, purpose = _workflow_for(notice)
-        indexed = {SearchKey.STEP: Step.FIND_NODE, SearchKey.CLUSTER: self.names.cluster or self.names.queue}
-        pairs = [
-            SearchAttributePair(SearchAttributeKey.for_keyword(str(k)), str(v)) for k, v in indexed.items()
-        ]
         request = RunRequest(
             instance_id=notice.instance_id,
             node=self.node_name(notice.instance_id),
@@ -143,6 +146,17 @@ class Temporal:
             cause=notice.cause,
             takeover_time=self.takeover_time,
         )
+        indexed = {
+            SearchKey.STEP: Step.FIND_NODE,
+            SearchKey.CLUSTER: self.names.cluster or self.names.queue,
+            SearchKey.NODE: request.node,
+            SearchKey.GROUP: request.group,
+        }
+        pairs = [
+            SearchAttributePair(SearchAttributeKey.for_keyword(str(k)), str(v))
+            for k, v in indexed.items()
+            if v
+        ]
         await client.start_workflow(
             workflow_type,
             request,

@@ -22,10 +22,11 @@ from activities.model.slots import (
     SlotsState,
 )
 from activities.slots import SlotActivities
-from workflows.core.slots import MOST_HOLDERS_NAMED, explain_wait, next_in_line
+from workflows.core.slots import MOST_HOLDERS_NAMED, explain_wait, is_overtaken, next_in_line
 from workflows.group_holds import GroupHolds
 from workflows.runtime.calls import Calls, in_background
 from workflows.runtime.contract import SLOTS, STATUS_QUERY, TERMINATION
+from workflows.runtime.patches import Patch
 from workflows.runtime.resets import Resets, payloads_of
 
 __all__ = ["MOST_HOLDERS_NAMED", "DrainSlots"]
@@ -84,6 +85,8 @@ class DrainSlots:
 
     @workflow.signal(name=CLAIM_SIGNAL)
     def claim(self, claim: Claim) -> None:
+        if is_overtaken(claim, self._claims.get(claim.workflow_id)) and workflow.patched(Patch.STALE_CLAIMS):
+            return
         self._heard_from.add(claim.workflow_id)
         if claim.state == "free":
             self._claims.pop(claim.workflow_id, None)

@@ -6,6 +6,7 @@ from activities.hook_sync import HookSyncActivities
 from activities.instance import InstanceActivities
 from activities.lookup import LookupActivities
 from activities.model.lookups import LookupResult, Question
+from activities.model.progress import REST_FACTOR
 from activities.model.requests import InstanceRef
 from activities.reports import GaugesRequest, ReportActivities
 from activities.sweep import SweepActivities
@@ -22,8 +23,8 @@ from workflows.runtime.contract import (
 )
 from workflows.runtime.names import slots_id
 
-# Gauges can wait longer for a dead worker than a drain can, and Temporal Cloud bills each heartbeat.
-GAUGES_TAKEOVER = 15.0
+# Gauges and the sweep can wait longer for a dead worker than a drain can, and Temporal Cloud bills each heartbeat.
+GAUGES_TAKEOVER = 45.0
 
 
 @workflow.defn(name=SWEEP)
@@ -56,14 +57,17 @@ class Restore:
 
 @workflow.defn(name=CLUSTER_GAUGES)
 class ClusterGauges:
-    """Keeps the cluster-wide gauges on exactly one replica. Its activity is retried for ever and never ends."""
+    """Keeps the cluster-wide gauges, and the sweep, on exactly one replica. Its activity is retried for ever."""
 
     @workflow.run
     async def run(self, request: JobRequest) -> None:
         queue = workflow.info().task_queue
-        gauges = GaugesRequest(workflow_type=TERMINATION, slots_id=slots_id(queue), task_queue=queue)
-        await Calls(max(request.takeover_time, GAUGES_TAKEOVER)).start(
-            ReportActivities.census, gauges, long=True
+        gauges = GaugesRequest(
+            workflow_type=TERMINATION, slots_id=slots_id(queue), task_queue=queue, is_resting=True
+        )
+        silent_for = min(GAUGES_TAKEOVER, REST_FACTOR * request.takeover_time)
+        await Calls(request.takeover_time).start(
+            ReportActivities.census, gauges, long=True, silent_for=silent_for
         )
 
 

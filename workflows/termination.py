@@ -38,7 +38,7 @@ class Termination(Handlers):
         self._cordon = Cordon(run, calls, timeline, notifier)
         self._drain = DrainSteps(run, calls, state.waits, state.slot, timeline, notifier.outcomes)
         self._gates = GateSteps(run, state.waits, timeline)
-        self._completion = CompletionSteps(run, calls, timeline, notifier)
+        self._completion = CompletionSteps(run, calls, timeline, notifier, state.slot)
         self._node = NodeSteps(run, calls, timeline)
 
     @workflow.run
@@ -46,6 +46,7 @@ class Termination(Handlers):
     @restarts_after_reset
     async def run(self, request: RunRequest) -> Report:
         run = self.state.run
+        self.state.ask_less_of_temporal()
         if await self.recall():
             await self._node.settle(fate_of_node(run))
         while await self.state.has_more_to_do():
@@ -79,7 +80,7 @@ class Termination(Handlers):
                         case Step.STAND_BY:
                             await self._drain.stand_by()
                     if not needs_slot(run):
-                        self.state.slot.free()
+                        self._drain.free_slot()
                 await self._completion.wait_while_held(may_complete)
                 if is_unwatched_since_drain(run):
                     run.control.go_back("the node may have changed during the hold")
@@ -96,6 +97,7 @@ class Termination(Handlers):
             await self._drain.stop()
             if result:
                 await self._completion.complete(answer_for(run, result), look_for(run))
+            self.state.slot.carried(None)
             await self._cordon.stop_recording()
             await self._node.settle(fate_of_node(run))
         return self.state.finish()

@@ -8,9 +8,11 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from activities.drain.cordon_keeper import CordonKeeper
 from activities.drain.eviction import Removal
+from activities.drain.idleness import idle_for
 from activities.drain.occupancy import Occupancy
 from activities.drain.plan import Plan, decide
 from activities.drain.removals import Removals
@@ -22,6 +24,7 @@ from activities.kube.cordon import NodeEditor
 from activities.kube.informer import Informer
 from activities.kube.pods import Pod
 from activities.kube.turns import on_behalf_of
+from activities.model.errors import Unavailable
 from activities.model.identity import NodeRef
 from activities.model.policy import Policy
 from activities.model.progress import Stopwatch, Waited
@@ -33,6 +36,10 @@ PASS_INTERVAL = 0.5
 OVERRUN = 10.0
 # A drain that has been blocked this long, with no pod moving, is worth a notification.
 STALLED_AFTER = 60.0
+# A drain rests after it has had nothing to do for this long. That doubles each time, which bounds the history of
+# a run whose budget keeps changing.
+RESTS_AFTER = 15.0
+RECORD_WAIT = 2.0
 MOST_WORKLOADS = 128
 NODE_CHANGES = {
     "moved": "the instance has registered a new Node",
@@ -45,6 +52,7 @@ class Drain:
         self, cluster: Cluster, editor: NodeEditor, node: NodeRef, policy: Policy, stopwatch: Stopwatch
     ) -> None:
         self._cluster = cluster
+        self._editor = editor
         self._node = node
         self._policy = policy
         self._stopwatch = stopwatch
@@ -57,6 +65,7 @@ class Drain:
         self._verified: set[str] = set()
         self._last_pass = time.monotonic()
         self._awaited = self._last_pass, set[str]()
+        self._busy_at = self._last_pass
 
     @property
     def left_owners(self) -> tuple[str, ...]:
@@ -113,6 +122,8 @@ class Drain:
             plan = decide(situation)
             self._charge_workloads(situation.pods, plan)
             check_awake()
+            if ending := await self._change_pace(situation, plan):
+                return ending
             for removal in plan.removals:
                 self._removals.send(removal, situation)
             for pod, wait in zip(situation.pods, plan.waits, strict=True):
@@ -121,6 +132,35 @@ class Drain:
             if ending := self._update_clocks(plan):
                 return ending
             await wait_for_event(self._wake, PASS_INTERVAL)
+
+    async def _change_pace(self, situation: Situation, plan: Plan) -> Waited | None:
+        """End the activity if a resting one has work, or if a brisk one has long had none."""
+        watch = self._stopwatch
+        idle = 0 if self._surge.has_changed(situation.pods) else idle_for(situation, plan)
+        if not idle:
+            self._busy_at = time.monotonic()
+            return watch.ended("interrupted") if watch.pace == "resting" else None
+        # The next activity asks for each eviction at once, so it takes over just when a retry is due.
+        is_due = bool(plan.removals or not situation.attempts) and not self._removals.in_flight
+        has_waited = time.monotonic() - self._busy_at >= RESTS_AFTER * 2**watch.spent.rests
+        if not (is_due and has_waited and watch.may_rest(idle)):
+            return None
+        if await self._record_budgets(situation):
+            return watch.rest(idle)
+        watch.pace = "brisk"
+        return None
+
+    async def _record_budgets(self, situation: Situation) -> bool:
+        """Name the budgets on the Node, so that any replica can wake the run when one changes."""
+        budgets = {
+            f"{b.namespace}/{b.name}": b.version for b in map(situation.budget_of, situation.pods) if b
+        }
+        node = self._cluster.nodes.get(self._node.uid)
+        if not (node and node.record and node.record.notices and self._cluster.budgets.is_watched):
+            return False
+        with suppress(Unavailable, TimeoutError):
+            return await asyncio.wait_for(self._editor.amend(self._node, rests_on=budgets), RECORD_WAIT)
+        return False
 
     def _remaining(self, pods: list[Pod]) -> list[Pod]:
         node = self._cluster.nodes.get(self._node.uid)

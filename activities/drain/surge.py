@@ -106,6 +106,12 @@ class Surge:
                 write = partial(undo_restart, self._cluster, deployment)
                 send(f"undo {deployment.uid}", write, lambda _: None)
 
+    def has_changed(self, pods: Sequence[Pod]) -> bool:
+        """Whether a surge has changed something that `close` would undo."""
+        return any(DETACHED_LABEL in pod.labels for pod in pods) or any(
+            course.restarted for course in self._courses.values()
+        )
+
     async def close(self, pods: Sequence[Pod], *, resumes: bool = False) -> None:
         """Undo the unfinished surges of a drain that leaves `pods` on its node. This is quick, and never fails.
 

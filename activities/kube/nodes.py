@@ -60,6 +60,9 @@ class NodeRecord(Value):
     # A lifeline that cannot see the run working raises the first number. One that can see it matches that.
     asked: int = 0
     answered: int = 0
+    rests_on: dict[str, str] | None = (
+        None  # The drain last rested on these budgets, which had these versions.
+    )
 
     def with_notices(self, notices: Sequence[InstanceEvent]) -> "NodeRecord":
         """Of two deliveries of one event the earlier is kept, because its deadline is the safer."""

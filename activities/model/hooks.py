@@ -28,3 +28,10 @@ class Beat(Value):
     open: bool
     sent: float | None = None  # When the heartbeat was sent. A busy run may read the result much later.
     definition: HookDefinition = HookDefinition()
+    claim_delivered: bool = False
+
+
+class Completed(Value):
+    """What a completion returns in place of `was_open` alone, if it has delivered a claim on a slot."""
+
+    was_open: bool

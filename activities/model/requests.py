@@ -6,7 +6,8 @@ from activities.model.gates import GateStep
 from activities.model.identity import NodeRef
 from activities.model.pod_rules import PodRule
 from activities.model.policy import Policy
-from activities.model.progress import Limits, Spent, Waited
+from activities.model.progress import Limits, Pace, Spent, Waited
+from activities.model.slots import CarriedClaim
 from activities.model.values import Instant, Value
 
 # The type of the error with which `complete` declines to release an instance whose Node has changed.
@@ -39,6 +40,7 @@ class NodeSearch(InstanceRef):
 class HookCall(InstanceRef):
     notice: InstanceEvent
     first: bool = False
+    carried: CarriedClaim | None = None
 
 
 class Cordoning(InstanceRef):
@@ -65,6 +67,12 @@ class Timed(InstanceRef):
     spent: Spent = Spent()
     turn: int = 0  # The activity repeats this in its checkpoints, so that the run can ignore late ones.
     look: Look | None = None  # This is set for the waits that follow the drain.
+    pace: Pace = "brisk"
+    takes_over: bool = False  # The resting activity before this one has not answered its cancellation.
+
+    @property
+    def is_resting(self) -> bool:
+        return self.pace == "resting"
 
 
 class Work(Timed):

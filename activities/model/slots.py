@@ -27,6 +27,13 @@ class Claim(Value):
     hold_after_forced: int = 0
 
 
+class CarriedClaim(Value):
+    """A claim that an activity delivers beside its own work, which spares the run a signal and a workflow task."""
+
+    slots_id: str
+    claim: Claim
+
+
 class Answer(Value):
     ticket: int
     run_id: str = ""  # This repeats the claim's, because a later run of the instance uses the same tickets.

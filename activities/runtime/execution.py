@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
@@ -19,7 +19,8 @@ from activities.model.errors import Denied, Misconfigured, Unavailable
 from activities.model.progress import Checkpoint, End, Progress, Spent, Stopwatch, Waited
 from activities.model.requests import InstanceRef, Timed
 from activities.model.values import plain
-from activities.runtime import metrics
+from activities.runtime import metrics, resting
+from activities.runtime.local_attempts import LocalAttempts
 from activities.runtime.tasks import alongside
 from activities.runtime.uptime import Uptime
 
@@ -47,14 +48,18 @@ class ActivityInterceptor(Interceptor):
 
     def __init__(self, uptime: Uptime) -> None:
         self._uptime = uptime
+        self.local_attempts = LocalAttempts()
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Inbound(next, self._uptime)
+        return _Inbound(next, self._uptime, self.local_attempts)
 
 
 class _Inbound(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, uptime: Uptime) -> None:
+    def __init__(
+        self, next: ActivityInboundInterceptor, uptime: Uptime, local_attempts: LocalAttempts
+    ) -> None:
         super().__init__(next)
+        self._local_attempts = local_attempts
         self._uptime = uptime
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
@@ -67,7 +72,7 @@ class _Inbound(ActivityInboundInterceptor):
         try:
             self._check_on_duty()
             self._uptime.check_awake()
-            async with alongside(_keep_heartbeating(info)), alongside(self._until_standby()):
+            async with alongside(_keep_heartbeating(input, info)), alongside(self._until_standby()):
                 return await super().execute_activity(input)
         except ApplicationError:
             raise  # The activity has itself decided whether and when it is retried.
@@ -100,8 +105,9 @@ class _Inbound(ActivityInboundInterceptor):
         try:
             self._check_on_duty()
             self._uptime.check_awake()
-            async with asyncio.timeout(info.start_to_close_timeout.total_seconds() * LOCAL_SHARE):
-                return await super().execute_activity(input)
+            with self._local_attempts.trying(info.activity_type):
+                async with asyncio.timeout(info.start_to_close_timeout.total_seconds() * LOCAL_SHARE):
+                    return await super().execute_activity(input)
         except ApplicationError:
             raise
         except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - a scheduled attempt follows
@@ -154,23 +160,28 @@ def _heartbeat() -> None:
     activity.heartbeat(*([read() for read in _details.get()] or activity.info().heartbeat_details))
 
 
-async def _keep_heartbeating(info: activity.Info) -> None:
+async def _keep_heartbeating(input: ExecuteActivityInput, info: activity.Info) -> None:
+    is_resting = any(getattr(request, "is_resting", False) for request in input.args)
+    share = resting.SILENT_SHARE if is_resting else 1 / HEARTBEATS_PER_TIMEOUT
     while info.heartbeat_timeout:
-        await asyncio.sleep(info.heartbeat_timeout.total_seconds() / HEARTBEATS_PER_TIMEOUT)
+        await asyncio.sleep(info.heartbeat_timeout.total_seconds() * share)
         _heartbeat()
 
 
 async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awaitable[Waited]]) -> Waited:
     """Run a long wait so that its clocks survive a retry or an interruption, and the workflow can show it."""
     saved = activity.info().heartbeat_details
-    stopwatch = Stopwatch(
-        work.limits, Spent.model_validate(saved[0]) if saved else work.spent, uptime.seconds
-    )
+    spent = Spent.model_validate(saved[0]) if saved else work.spent
+    if work.takes_over and not saved:
+        spent = await resting.spent_by_predecessor(spent)
+    stopwatch = Stopwatch(work.limits, spent, uptime.seconds)
+    stopwatch.pace = work.pace
     _details.get().append(lambda: stopwatch.spent)
     _waits.add(stopwatch)
     try:
+        listening = alongside(resting.heartbeat_when_asked(_heartbeat)) if work.is_resting else nullcontext()
         with uptime.measuring():
-            async with alongside(_report_progress(stopwatch, work.turn)):
+            async with alongside(_report_progress(stopwatch, work.turn)), listening:
                 return await wait(stopwatch)
     except asyncio.CancelledError:
         details = activity.cancellation_details()

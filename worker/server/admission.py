@@ -28,6 +28,7 @@ _RECHECK = 0.25
 @dataclass
 class _Permit(SlotPermit):
     used_at: float | None = None
+    waited_before: float = 0
 
 
 class Admission(CustomSlotSupplier):
@@ -36,7 +37,11 @@ class Admission(CustomSlotSupplier):
     A poll that is already open still brings its task.
     """
 
-    def __init__(self, is_open: Callable[[], bool], limit: float) -> None:
+    def __init__(
+        self, is_open: Callable[[], bool], limit: float, waited: Callable[[], float] = lambda: 0
+    ) -> None:
+        """`waited` gives the seconds so far for which tasks have waited on other services."""
+        self._waited = waited
         self.limit = limit
         self._is_open = is_open
         self._in_hand = 0
@@ -55,26 +60,32 @@ class Admission(CustomSlotSupplier):
     # The SDK calls the next two from its own threads.
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         assert isinstance(ctx.permit, _Permit)
-        ctx.permit.used_at = time.monotonic()
+        ctx.permit.used_at, ctx.permit.waited_before = time.monotonic(), self._waited()
         self._loop.call_soon_threadsafe(self._begin)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         if isinstance(ctx.permit, _Permit) and ctx.permit.used_at is not None:
-            self._loop.call_soon_threadsafe(self._end, time.monotonic() - ctx.permit.used_at)
+            seconds, waited = time.monotonic() - ctx.permit.used_at, self._waited() - ctx.permit.waited_before
+            self._loop.call_soon_threadsafe(self._end, seconds, waited)
 
     def _begin(self) -> None:
         self._in_hand += 1
 
-    def _end(self, seconds: float) -> None:
+    def _end(self, seconds: float, waited: float = 0) -> None:
         self._in_hand -= 1
         self._freed.set()
 
 
 class WorkflowAdmission(Admission):
-    """Takes one more workflow task at once for each that ends quickly, and half as many after a slow one."""
+    """Takes one more workflow task at once for each that ends quickly, and half as many after a slow one.
 
-    def __init__(self, is_open: Callable[[], bool], task_timeout: float) -> None:
-        super().__init__(is_open, FEWEST_WORKFLOW_TASKS)
+    A task that waits for AWS or Kubernetes in a local activity is no sign of a busy worker, until it nears its timeout.
+    """
+
+    def __init__(
+        self, is_open: Callable[[], bool], task_timeout: float, waited: Callable[[], float] = lambda: 0
+    ) -> None:
+        super().__init__(is_open, FEWEST_WORKFLOW_TASKS, waited)
         self._task_timeout = task_timeout
         self._ended_at = 0.0
 
@@ -83,10 +94,10 @@ class WorkflowAdmission(Admission):
             self.limit = FEWEST_WORKFLOW_TASKS
         super()._begin()
 
-    def _end(self, seconds: float) -> None:
-        self._ended_at = time.monotonic()
-        if seconds > self._task_timeout / 3:
+    def _end(self, seconds: float, waited: float = 0) -> None:
+        self._ended_at, timeout = time.monotonic(), self._task_timeout
+        if seconds - waited > timeout / 3 or seconds > timeout / 2:
             self.limit = max(FEWEST_WORKFLOW_TASKS, self.limit / 2)
-        elif seconds < self._task_timeout / 10:
+        elif seconds - waited < timeout / 10 and seconds < timeout / 3:
             self.limit = min(MOST_WORKFLOW_TASKS, self.limit + 1)
         super()._end(seconds)

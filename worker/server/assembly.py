@@ -1,6 +1,7 @@
 """Builds the clients, informers and activities of one replica from its settings."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from activities.aws.balancers import Balancers
@@ -38,6 +39,7 @@ from activities.slots import SlotActivities
 from activities.sweep import SweepActivities
 from activities.termination import TerminationActivities
 from worker.connector import Connector
+from worker.server.sweeping import keep_sweeping
 from worker.settings import Settings
 from worker.temporal import Temporal
 
@@ -141,10 +143,12 @@ def build_services(
 
 
 def build_activities(
-    services: Services, settings: Settings, sweep: SweepActivities
+    services: Services, settings: Settings, sweep: SweepActivities, temporal: Temporal | None = None
 ) -> list[Callable[..., Any]]:
     instance, termination = InstanceActivities(services), TerminationActivities(services)
     reports, slots = ReportActivities(services), SlotActivities(services.cluster, services.runs)
+    if temporal:
+        reports = ReportActivities(services, partial(keep_sweeping, temporal, sweep, settings.sweep_interval))
     roll = RollActivities(services)
     return [
         instance.identify,

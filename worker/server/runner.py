@@ -110,9 +110,10 @@ class Runner:
             return not uptime.standby.is_set()
 
         Value.build_all()
+        interceptor = ActivityInterceptor(uptime)
         shared: dict[str, Any] = {
             "activities": activities,
-            "interceptors": [ResetGuard(), ActivityInterceptor(uptime)],
+            "interceptors": [ResetGuard(), interceptor],
             "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(POLLS),
             "max_heartbeat_throttle_interval": timedelta(seconds=takeover_time / HEARTBEATS_PER_TIMEOUT),
         }
@@ -127,7 +128,8 @@ class Runner:
                 nonsticky_to_sticky_poll_ratio=0.5,
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=takeover_time),
                 tuner=_tuner(
-                    WorkflowAdmission(takes_work, takeover_time), Admission(takes_work, MOST_ACTIVITIES)
+                    WorkflowAdmission(takes_work, takeover_time, interceptor.local_attempts.seconds),
+                    Admission(takes_work, MOST_ACTIVITIES),
                 ),
                 workflow_task_executor=ThreadPoolExecutor(MOST_WORKFLOW_TASKS, "workflow"),
                 graceful_shutdown_timeout=SHUTDOWN_GRACE,

@@ -23,6 +23,11 @@ def next_in_line(claims: Sequence[Claim]) -> list[Claim]:
     return granted
 
 
+def is_overtaken(claim: Claim, known: Claim | None) -> bool:
+    """A worker that was frozen or cut off can deliver a claim after its run has sent a newer one."""
+    return known is not None and known.run_id == claim.run_id and known.ticket > claim.ticket
+
+
 def explain_wait(claim: Claim, holders: Sequence[Claim]) -> Answer:
     in_group = [holder for holder in holders if holder.group == claim.group]
     if claim.group_limit is not None and len(in_group) >= claim.group_limit:

@@ -82,6 +82,14 @@ def needs_slot(run: Run) -> bool:
     return run.current.may_evict and Step.DRAIN not in run.current.taken
 
 
+def completes_next(run: Run) -> bool:
+    """Whether the run is about to complete a hook, with nothing to wait for first."""
+    unanswered = run.events.unanswered
+    has_hook = any(item.notice.hook for item in unanswered)
+    is_ready = all(item.state == "open" for item in unanswered) and not run.control.held
+    return has_hook and is_ready and next_step(run) is None
+
+
 def record_cordon(run: Run, exists: bool | None) -> None:
     """`exists` is None if the cordon was skipped, and False if the Node had vanished. Raises Ended."""
     if exists is False and not run.has_lost_a_node:

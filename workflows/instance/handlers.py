@@ -6,7 +6,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from activities.model.events import InstanceEvent
-from activities.model.progress import Checkpoint
+from activities.model.progress import WAKE_SIGNAL, Checkpoint
 from activities.model.resets import MEMORY_QUERY
 from activities.model.slots import ANSWER_SIGNAL, CLAIM_QUERY, Answer, Claim
 from activities.model.values import plain
@@ -52,6 +52,7 @@ def receive(state: RunState, name: str, payloads: Sequence[RawValue]) -> None:
     from_workers = {
         NOTICE_SIGNAL: lambda: _join(state, decode_as(InstanceEvent, payloads)),
         PROGRESS_SIGNAL: lambda: state.waits.hear(decode_as(Checkpoint, payloads)),
+        WAKE_SIGNAL: state.waits.rests.wake,
         ANSWER_SIGNAL: lambda: state.slot.hear(decode_as(Answer, payloads)),
     }
     dispatch(name, payloads, state.timeline, from_workers, state.run.control.obey)

@@ -4,18 +4,24 @@ from temporalio import workflow
 
 from activities.instance import InstanceActivities
 from activities.model.events import Cause
+from activities.model.hooks import Beat
 from activities.model.requests import HookCall
 from workflows.core.clocks import Clocks
 from workflows.core.events import Events, Received
+from workflows.instance.slot import Slot
 from workflows.instance.timeline import Timeline
 from workflows.runtime.calls import Calls, in_background, wait_at_most
+from workflows.runtime.contract import Step
 
 # With three heartbeats in each timeout, two can be lost before the hook expires.
 HEARTBEATS_PER_TIMEOUT = 3
 
 
 class Heartbeats:
-    def __init__(self, events: Events, clocks: Clocks, calls: Calls, timeline: Timeline) -> None:
+    def __init__(
+        self, events: Events, clocks: Clocks, calls: Calls, timeline: Timeline, slot: Slot | None = None
+    ) -> None:
+        self._slot = slot
         self._events = events
         self._clocks = clocks
         self._calls = calls
@@ -34,7 +40,8 @@ class Heartbeats:
         event = item.notice
         while item in self._events.unanswered:
             call = HookCall(instance_id=event.instance_id, notice=event, first=item.state == "new")
-            beat = await self._calls.start(InstanceActivities.heartbeat, call, event.title)
+            beat = await self._try_here(call)
+            beat = beat or await self._calls.start(InstanceActivities.heartbeat, call, event.title)
             self._events.record_heartbeat(item, beat)
             if item.state == "closed":
                 return
@@ -43,6 +50,16 @@ class Heartbeats:
             late = min(max(0, workflow.time() - (item.last_heartbeat or 0)), pause / 2)
             await wait_at_most(pause - late, lambda: item.state == "new", "until the next heartbeat")
             self._timeline.index()
+
+    async def _try_here(self, call: HookCall) -> Beat | None:
+        """The heartbeat that a pass waits for is tried locally, and carries the run's claim on a slot."""
+        if not (self._slot and self._calls.is_lean and call.first and self._timeline.step == Step.FIND_NODE):
+            return None
+        carried = self._slot.hand_to_carrier()
+        call = call.model_copy(update={"carried": carried})
+        beat = await self._calls.try_here(InstanceActivities.heartbeat, call, call.notice.title)
+        self._slot.carried(carried if beat and beat.claim_delivered else None)
+        return beat
 
     async def _let_lapse(self, item: Received) -> None:
         lasts = max(1, self._clocks.policy.rebalance_drain)

@@ -7,13 +7,14 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from activities.model.progress import Progress
-from activities.model.slots import CLAIM_SIGNAL, Answer, Claim
+from activities.model.slots import CLAIM_SIGNAL, Answer, CarriedClaim, Claim
 from workflows.core.clocks import Clocks
 from workflows.core.control import Control
 from workflows.instance.timeline import Timeline
 from workflows.runtime.calls import in_background, wait_at_most
 from workflows.runtime.contract import Step
 from workflows.runtime.names import slots_id
+from workflows.runtime.patches import Patch
 
 # A waiting run repeats its claim, ever less often, in case a new slot workflow has not heard of it.
 FIRST_REMINDER = 300.0
@@ -34,6 +35,7 @@ class Slot:
         self._clocks = clocks
         self._control = control
         self._telling = self._asked = False
+        self._is_carried = False  # An activity is delivering the claim, or is about to.
         self._watchdog: asyncio.Task[None] | None = None
 
     @property
@@ -81,6 +83,22 @@ class Slot:
                 (),
             )
 
+    def keep_for_carrier(self) -> None:
+        """Sends no change of the claim until `carried`, because an activity that can deliver it comes next."""
+        self._is_carried = True
+
+    def hand_to_carrier(self) -> CarriedClaim | None:
+        """Returns the claim for an activity to deliver, if it has changed. `carried` must follow."""
+        self._is_carried = self.claim != self._told and not self._telling
+        slots = slots_id(workflow.info().task_queue)
+        return CarriedClaim(slots_id=slots, claim=self.claim) if self._is_carried else None
+
+    def carried(self, delivered: CarriedClaim | None) -> None:
+        """A claim that was not delivered now goes by signal."""
+        self._is_carried = False
+        if delivered:
+            self._record_told(delivered.claim)
+
     def renew(self, before: Claim | None) -> None:
         """After a reset, the slot workflow may know any earlier claim. A new one keeps its place in the queue."""
         if before and not before.ticket:
@@ -95,6 +113,10 @@ class Slot:
             return
         if answer.repeat:
             self._asked = self.claim.state != "free"
+        if answer.granted and self.claim.state == "free" and workflow.patched(Patch.LEAN):
+            # A claim that an activity carried can arrive late, or outlive the workflow task that made it.
+            self.claim = self.claim.model_copy(update={"ticket": max(self.claim.ticket, answer.ticket)})
+            self._asked = True
         if answer.repeat or answer.ticket != self.claim.ticket or self.claim.state != "waiting":
             return
         self.behind = answer.behind
@@ -121,7 +143,11 @@ class Slot:
                     continue
                 reminder = min(2 * reminder, LONGEST_REMINDER)
             else:
-                await workflow.wait_condition(lambda: not self.settled)
+                await workflow.wait_condition(
+                    lambda: not self._is_carried and (self.claim.state == "waiting" or not self.settled)
+                )
+                if self.settled and self.claim.state == "waiting" and workflow.patched(Patch.LEAN):
+                    continue
             await self._tell(self.claim)
 
     async def _tell(self, claim: Claim) -> None:
@@ -136,6 +162,9 @@ class Slot:
                 return
         finally:
             self._telling = False
+        self._record_told(claim)
+
+    def _record_told(self, claim: Claim) -> None:
         # The grant can overtake the confirmation of the signal that asked for it. `hear` has then recorded it.
         if (claim.state, self.claim.state, self.claim.ticket) != ("waiting", "holding", claim.ticket):
             self._told = claim

@@ -37,12 +37,17 @@ class RunState:
         self.calls = calls = Calls(request.takeover_time)
         self.timeline = timeline = Timeline(request.instance_id, Step.FIND_NODE, self._publish)
         self.run = run = Run(WorkflowContext(), timeline, time_limit)
-        self.heartbeats = Heartbeats(run.events, run.clocks, calls, timeline)
         self.slot = Slot(timeline, run.clocks, run.control)
+        self.heartbeats = Heartbeats(run.events, run.clocks, calls, timeline, self.slot)
         self.waits = Waits(calls, run.control, run.clocks, self.slot, timeline)
         self.notifier = Notifier(kind, calls, timeline)
         self.resets = Resets(request.heard_before_reset)
         self._background: list[asyncio.Task[None]] = []
+
+    def ask_less_of_temporal(self) -> None:
+        if workflow.patched(Patch.LEAN):
+            self.calls.is_lean = True
+            self.timeline.often_brief += (Step.SLOT,)
 
     async def has_more_to_do(self) -> bool:
         if not self._background:

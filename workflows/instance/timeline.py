@@ -23,6 +23,7 @@ class Timeline:
         self.group: str | None = None
         self.node: str | None = None
         self.step = step
+        self.often_brief: tuple[Step, ...] = OFTEN_BRIEF
         self.progress = Progress()
         self.trouble = ""  # Why the present step is being retried.
         self.result: Result | None = None
@@ -62,7 +63,7 @@ class Timeline:
             self.step, self.progress, self._entered = step, Progress(), workflow.time()
             self.trouble = ""
             self.note(f"finished: {self.result}" if step == Step.DONE else f"step: {step}")
-            if step not in OFTEN_BRIEF:
+            if step not in self.often_brief:
                 self.index()
 
     def show(self, progress: Progress) -> None:

@@ -11,6 +11,7 @@ from activities.model.requests import Timed
 from workflows.core.clocks import Clocks
 from workflows.core.control import Control, Ended
 from workflows.core.run import Run
+from workflows.instance.rests import Rests
 from workflows.instance.slot import Slot
 from workflows.instance.timeline import Timeline
 from workflows.runtime.calls import Activity, Calls, cancel_and_wait
@@ -61,6 +62,7 @@ class Waits:
         self._clocks = clocks
         self._slot = slot
         self._timeline = journal
+        self.rests = Rests(calls, clocks)
         self._turn = 0
         self._listening = False
 
@@ -79,6 +81,7 @@ class Waits:
             return yields_to_ceiling and self._clocks.near_ceiling
 
         self._clocks.spent = self._clocks.spent.model_copy(update={"step": 0, "refused_since": None})
+        self.rests.forget()
         while (
             not give_way()
             and await self._may_start(step, takes_slot and step in STEPS_IN_A_SLOT)
@@ -140,15 +143,15 @@ class Waits:
 
         self._timeline.enter(step)
         self._turn, self._listening = self._turn + 1, True
-        work = work.model_copy(update={"limits": limits, "spent": clocks.spent, "turn": self._turn})
+        fields = {"limits": limits, "spent": clocks.spent, "turn": self._turn}
+        work = work.model_copy(update=fields | self.rests.next_attempt())
         waited = await self._calls.try_here(method, work) if step in OFTEN_INSTANT else None
         if waited is None or waited.end == "interrupted":
-            handle = self._calls.start(method, work, self._timeline.node, long=True)
-            await workflow.wait_condition(
-                lambda: handle.done() or outdated() or give_way() or control.interrupts(step)
+            waited = await self._schedule(
+                method, work, lambda: outdated() or give_way() or control.interrupts(step)
             )
-            waited = await cancel_and_wait(handle)
         self._listening = False
+        self.rests.record(waited)
         if waited:
             clocks.record(waited.spent, workflow.time())
         self._stop_the_clock()
@@ -160,6 +163,14 @@ class Waits:
         if waited.end == "timed out" and not outdated():  # An `extend` signal may have come just in time.
             raise Ended(Result.TIMED_OUT)
         return waited if waited.end in ("done", "failed") else None
+
+    async def _schedule(self, method: Activity[T, W], work: T, must_stop: Callable[[], bool]) -> W | None:
+        silent_for = self.rests.silent_for if work.is_resting else None
+        handle = self._calls.start(method, work, self._timeline.node, long=True, silent_for=silent_for)
+        if work.is_resting:
+            return await self.rests.outcome(handle, lambda: handle.done() or must_stop())
+        await workflow.wait_condition(lambda: handle.done() or must_stop())
+        return await cancel_and_wait(handle)
 
     def _stop_the_clock(self) -> None:
         self._timeline.show(self._timeline.progress.model_copy(update={"patience_runs": False}))

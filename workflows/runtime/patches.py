@@ -1,7 +1,7 @@
 """The ids that workflows give to `workflow.patched`. Histories store them, so none is ever renamed.
 
-A workflow asks about a patch only at the moment when it would act differently from version 1. An ordinary run
-therefore records no patch, and workers of either version can run it.
+A workflow asks about a patch only at the moment when it would act differently from version 1. Each patch that a run
+records costs it two history events, so an ordinary termination has only `LEAN`.
 """
 
 from enum import StrEnum
@@ -36,3 +36,7 @@ class Patch(StrEnum):
     LOST_NODE = "lost-node"  # An instance whose Node has vanished still leaves its load balancers.
     STALLS = "stalls"  # The webhook hears of a blocked drain only once no pod has moved for a while.
     NO_DELAYING_RECLAIMS = "no-delaying-reclaims"  # `hold` and `extend` are refused after a Spot notice.
+    # A termination tries its first heartbeat and its cordon locally, and its hook's calls carry its claim on a slot.
+    LEAN = "lean"
+    STALE_CLAIMS = "stale-claims"  # The slot workflow ignores a claim that a newer one has overtaken.
+    RESTS = "rests"  # A wait with nothing to do goes on in an activity that seldom heartbeats.

@@ -7,12 +7,14 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from activities.instance import Completion, InstanceActivities
+from activities.model.hooks import Completed
 from activities.model.requests import NODE_CHANGED, InstanceRef, Look
 from workflows.core.answers import Answer, record_answer
 from workflows.core.control import Ended
 from workflows.core.events import Received
 from workflows.core.run import Run
 from workflows.instance.notifier import Notifier
+from workflows.instance.slot import Slot
 from workflows.instance.steps.requests import instance_ref
 from workflows.instance.timeline import Timeline
 from workflows.instance.waits import until
@@ -21,7 +23,10 @@ from workflows.runtime.contract import UNTOUCHED, Step
 
 
 class CompletionSteps:
-    def __init__(self, run: Run, calls: Calls, timeline: Timeline, notifier: Notifier) -> None:
+    def __init__(
+        self, run: Run, calls: Calls, timeline: Timeline, notifier: Notifier, slot: Slot | None = None
+    ) -> None:
+        self._slot = slot
         self._run = run
         self._calls = calls
         self._timeline = timeline
@@ -68,23 +73,28 @@ class CompletionSteps:
         title, word = item.notice.title, answer.hook_result
         # The last completion also records the run's metrics, which saves an activity.
         is_last = self._run.events.unanswered == [item]
+        carried = self._slot.hand_to_carrier() if self._slot and self._calls.is_lean else None
         call = Completion(
             instance_id=instance.instance_id,
             node=instance.node,
             notice=item.notice,
             result=word,
             look=look,
+            carried=carried,
             tally=self._notifier.take_tally(instance, answer.result, abandoned=answer.abandons)
             if is_last
             else None,
         )
         asked = workflow.time()
         try:
-            accepted = await self._calls.start(InstanceActivities.complete, call, f"{title}: {word}")
+            outcome = await self._calls.start(InstanceActivities.complete, call, f"{title}: {word}")
         except ActivityError:
             if call.tally:
                 self._notifier.put_back_tally()
             raise
+        if self._slot:
+            self._slot.carried(carried if isinstance(outcome, Completed) else None)
+        accepted = outcome.was_open if isinstance(outcome, Completed) else outcome
         self._run.events.completed(item, asked)
         self._timeline.note(
             f"{title} completed with {word}" if accepted else f"{title} had ended before it could get {word}"

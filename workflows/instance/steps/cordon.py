@@ -33,8 +33,7 @@ class Cordon:
         elif control.allows(Step.CORDON):
             timeline.enter(Step.CORDON)
             request = cordoning(self._run)
-            handle = self._calls.start(Activities.cordon, request, timeline.node)
-            record_cordon(self._run, await outcome(control, Step.CORDON, handle))
+            record_cordon(self._run, await self._patch(request))
             if self._run.current.may_evict:
                 self._recorder = in_background(self._record_later_events(request))
                 causes = ", ".join(event.title for event in request.notices)
@@ -48,6 +47,12 @@ class Cordon:
             self._is_stopping = True
             await workflow.wait_condition(self._recorder.done)
             self._recorder, self._is_stopping = None, False
+
+    async def _patch(self, request: Cordoning) -> bool | None:
+        calls, name = self._calls, self._timeline.node
+        if calls.is_lean and (exists := await calls.try_here(Activities.cordon, request, name)) is not None:
+            return exists
+        return await outcome(self._run.control, Step.CORDON, calls.start(Activities.cordon, request, name))
 
     async def _record_later_events(self, recorded: Cordoning) -> None:
         while await self._has_news(recorded):

@@ -7,6 +7,7 @@ from activities.termination import TerminationActivities as Activities
 from workflows.core.control import Ended
 from workflows.core.release import record_drain, result_after_drain
 from workflows.core.run import Run
+from workflows.core.termination import completes_next
 from workflows.instance.slot import Slot
 from workflows.instance.steps.requests import work
 from workflows.instance.timeline import Timeline
@@ -93,6 +94,11 @@ class DrainSteps:
             lambda: control.interrupts(Step.STAND_BY) or not events.only_recommended
         )
         events.stop_lapsing()
+
+    def free_slot(self) -> None:
+        if self._calls.is_lean and self._slot.granted and completes_next(self._run):
+            self._slot.keep_for_carrier()
+        self._slot.free()
 
     async def stop(self) -> None:
         """Gives the slot back, and stops a deregistration that still runs."""
