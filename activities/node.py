@@ -92,6 +92,10 @@ class NodeActivities:
         stays_on = bool(removal.notices) and all(event.reboots for event in removal.notices)
         taints = removal.policy is not None and removal.policy.out_of_service_taint and not stays_on
         may_delete = not removal.keep and self.services.cluster.deleting_nodes.worth_trying
+        if (
+            activity.info().is_local
+        ):  # A local attempt waits for nothing, and leaves the rest to a scheduled one.
+            return may_delete and not taints and await self._delete_if_terminated(ref)
         if may_delete and await self._kept_empty_until_down(removal, ref):
             if taints:
                 await self._free_volumes(ref)
@@ -106,6 +110,12 @@ class NodeActivities:
         if taints:
             await self._taint_kept_node(removal, ref)
         return False
+
+    async def _delete_if_terminated(self, ref: NodeRef) -> bool:
+        instance = await self.services.instances.describe(ref.instance_id)
+        if deleted := bool(instance and instance.is_terminated and await self.services.editor.delete(ref)):
+            metrics.STEP_OUTCOMES["node_delete", True].inc()
+        return deleted
 
     async def _cannot_wait(self, subject: Cordoning, policy: Policy) -> bool:
         """Whether the ceiling is near. While Kubernetes is away, going on would gain nothing."""

@@ -16,6 +16,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
+from activities.aws.models import small_loader
 from activities.aws.replies import check_reply, describe_failure, reword_failure
 from activities.model.errors import Denied, Misconfigured, Unavailable
 from activities.model.values import plain
@@ -125,6 +126,7 @@ class Aws:
 def _open_session(region: str | None) -> boto3.Session:
     """What is set here also holds for the STS client that botocore makes for itself, behind which every call waits."""
     core = botocore.session.get_session()
+    core.register_component("data_loader", small_loader())
     core.register("before-parse", check_reply)  # type: ignore[arg-type]
     core.register("after-call-error", reword_failure)  # type: ignore[arg-type]
     core.set_default_client_config(

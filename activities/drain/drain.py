@@ -131,7 +131,18 @@ class Drain:
                     await self._surge.start(pod)
             if ending := self._update_clocks(plan):
                 return ending
-            await wait_for_event(self._wake, PASS_INTERVAL)
+            await self._until_next_pass(pods, situation, plan)
+
+    async def _until_next_pass(self, pods: Informer[Pod], situation: Situation, plan: Plan) -> None:
+        """Each pod that stops causes several events. While all are on their way, only the last one's end is news."""
+        due = time.monotonic() + PASS_INTERVAL
+        all_leave = all(wait.state in ("evicting", "stopping") for wait in plan.waits)
+        await wait_for_event(self._wake, PASS_INTERVAL)
+        while all_leave and time.monotonic() < due and not self._removals.has_refusals:
+            if not any((pod := pods.get(each.uid)) and not pod.finished for each in situation.pods):
+                return
+            self._wake.clear()
+            await wait_for_event(self._wake, due - time.monotonic())
 
     async def _change_pace(self, situation: Situation, plan: Plan) -> Waited | None:
         """End the activity if a resting one has work, or if a brisk one has long had none."""

@@ -40,6 +40,10 @@ class Removals:
     def in_flight(self) -> bool:
         return any(not request.done() for request in self._requests)
 
+    @property
+    def has_refusals(self) -> bool:
+        return any(attempt.refusal for _, attempt in self._latest.values())
+
     def was_asked(self, pod: Pod) -> bool:
         return pod.uid in self._latest
 

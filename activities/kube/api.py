@@ -68,7 +68,7 @@ class KubeApi:
     @asynccontextmanager
     async def removal_turn(self, caller: Caller) -> AsyncIterator[None]:
         """Wait for a turn to remove a pod. The block's calls go at once, and leave a `Busy` for it to wait out."""
-        async with self._lanes.removals.take(caller):
+        async with self._lanes.removals.take(caller), self._lanes.ramp.start(caller):
             token = _IS_REMOVING.set(True)
             try:
                 yield

@@ -96,11 +96,39 @@ class Turns:
         return caller.deadline if caller.is_urgent else math.inf, self._held[caller.owner]
 
 
+class Ramp:
+    """Starts requests a few at a time, so that they reuse connections. A TLS handshake costs more than an eviction.
+
+    A request that is slow stops holding back the next, and an urgent one is never held back.
+    """
+
+    def __init__(self, at_once: int, slow_after: float) -> None:
+        self._starts = asyncio.Semaphore(at_once)
+        self._slow_after = slow_after
+
+    @asynccontextmanager
+    async def start(self, caller: Caller) -> AsyncIterator[None]:
+        if caller.is_urgent:
+            yield
+            return
+        await self._starts.acquire()
+        loop = asyncio.get_running_loop()
+        over: asyncio.Future[None] = loop.create_future()
+        over.add_done_callback(lambda _: self._starts.release())
+        timer = loop.call_later(self._slow_after, over.cancel)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            over.cancel()
+
+
 class Lanes:
     """Holds a worker's turns for each kind of request. Watches and probes need none."""
 
     def __init__(self) -> None:
         self.removals = Turns(48, reserve=24)
+        self.ramp = Ramp(4, slow_after=0.1)
         self._reads = Turns(16, reserve=8)
         self._nodes = Turns(24, reserve=8)
         self._events = Turns(8)

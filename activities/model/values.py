@@ -49,7 +49,7 @@ def spell_duration(seconds: float) -> str:
 
 
 def spell_time(instant: float) -> str:
-    return datetime.fromtimestamp(instant, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return datetime.fromtimestamp(instant, UTC).isoformat(" ", "seconds").replace("+00:00", " UTC")
 
 
 def parse_instant(value: object) -> object:

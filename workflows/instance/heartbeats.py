@@ -50,6 +50,8 @@ class Heartbeats:
             late = min(max(0, workflow.time() - (item.last_heartbeat or 0)), pause / 2)
             await wait_at_most(pause - late, lambda: item.state == "new", "until the next heartbeat")
             self._timeline.index()
+            if self._slot:
+                self._slot.start_reminders()
 
     async def _try_here(self, call: HookCall) -> Beat | None:
         """The heartbeat that a pass waits for is tried locally, and carries the run's claim on a slot."""
@@ -67,15 +69,16 @@ class Heartbeats:
         item.lapsed = True
 
 
-async def keep_time(clocks: Clocks) -> None:
+async def keep_time(clocks: Clocks, *, is_lean: bool = False) -> None:
     """Wakes the run at each of the clocks' moments, so that its waits look at the time again."""
     while True:
-        await _wait_for_next(clocks, clocks.moments)
+        await _wait_for_next(clocks, clocks.moments, is_lean)
 
 
-async def _wait_for_next(clocks: Clocks, moments: list[float]) -> None:
+async def _wait_for_next(clocks: Clocks, moments: list[float], is_lean: bool) -> None:
     def moved() -> bool:
-        return clocks.moments != moments
+        # A run whose hooks are answered is about to end, so cancelling its timer would only add an event.
+        return clocks.moments != moments and (bool(clocks.moments) or not is_lean)
 
     if coming := [moment for moment in moments if moment > workflow.time()]:
         await wait_at_most(coming[0] - workflow.time() + 0.01, moved, "until AWS's deadline comes near")

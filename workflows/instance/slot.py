@@ -36,6 +36,7 @@ class Slot:
         self._control = control
         self._telling = self._asked = False
         self._is_carried = False  # An activity is delivering the claim, or is about to.
+        self._reminds = True
         self._watchdog: asyncio.Task[None] | None = None
 
     @property
@@ -49,6 +50,10 @@ class Slot:
     @property
     def settled(self) -> bool:
         return self.claim == self._told and not (self._telling or self._asked)
+
+    @property
+    def _needs_reminder(self) -> bool:
+        return self.claim.state == "waiting" and self.settled and self._reminds
 
     def request(self) -> None:
         if self.claim.state == "free" or self.is_outdated:
@@ -98,6 +103,11 @@ class Slot:
         self._is_carried = False
         if delivered:
             self._record_told(delivered.claim)
+            self._reminds = self.claim.state != "waiting"
+
+    def start_reminders(self) -> None:
+        """Most runs have their slot before their second heartbeat, so a carried claim needs no timer until then."""
+        self._reminds = True
 
     def renew(self, before: Claim | None) -> None:
         """After a reset, the slot workflow may know any earlier claim. A new one keeps its place in the queue."""
@@ -136,7 +146,7 @@ class Slot:
         """Sends each change of the claim. It sends one signal at a time, so that they arrive in order."""
         reminder = FIRST_REMINDER
         while True:
-            if self.claim.state == "waiting" and self.settled:
+            if self._needs_reminder:
                 if await wait_at_most(
                     reminder, lambda: self.claim.state != "waiting" or not self.settled, "until a reminder"
                 ):
@@ -144,9 +154,9 @@ class Slot:
                 reminder = min(2 * reminder, LONGEST_REMINDER)
             else:
                 await workflow.wait_condition(
-                    lambda: not self._is_carried and (self.claim.state == "waiting" or not self.settled)
+                    lambda: not self._is_carried and (self._needs_reminder or not self.settled)
                 )
-                if self.settled and self.claim.state == "waiting" and workflow.patched(Patch.LEAN):
+                if self._needs_reminder and workflow.patched(Patch.LEAN):
                     continue
             await self._tell(self.claim)
 

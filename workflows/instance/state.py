@@ -47,12 +47,12 @@ class RunState:
     def ask_less_of_temporal(self) -> None:
         if workflow.patched(Patch.LEAN):
             self.calls.is_lean = True
-            self.timeline.often_brief += (Step.SLOT,)
+            self.timeline.often_brief += (Step.SLOT, Step.DELETE_NODE)
 
     async def has_more_to_do(self) -> bool:
         if not self._background:
             self._background = [
-                in_background(keep_time(self.run.clocks)),
+                in_background(keep_time(self.run.clocks, is_lean=self.calls.is_lean)),
                 in_background(self.slot.keep_informed()),
                 in_background(keep_orders_recorded(self.run, self.calls, self.timeline.instance_id)),
             ]

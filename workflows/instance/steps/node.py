@@ -59,6 +59,17 @@ class NodeSteps:
         )
         return refusal is None
 
+    async def _delete(self, removal: NodeRemoval) -> bool | None:
+        """The Node of an instance that is already shutting down needs no scheduled activity."""
+        calls, run, name = self._calls, self._run, removal.node.name
+        self._timeline.enter(Step.DELETE_NODE)
+        if calls.is_lean and await calls.try_here(TerminationActivities.delete_node, removal, name):
+            return True
+        self._timeline.index()
+        handle = calls.start(TerminationActivities.delete_node, removal, name, long=True)
+        await workflow.wait_condition(lambda: handle.done() or bool(run.events.open) or run.control.keep_node)
+        return await cancel_and_wait(handle)
+
     async def _delete_or_keep(self, node: NodeRef, *, keep: bool) -> None:
         """An event that opens meanwhile stops this, and the Node is dealt with after that event's pass."""
         events, control = self._run.events, self._run.control
@@ -76,15 +87,12 @@ class NodeSteps:
         )
         deleted = None
         if not (keep or returning or control.keep_node):
-            self._timeline.enter(Step.DELETE_NODE)
             reclaims = [
                 item.notice.deadline for item in events.all if item.notice.reclaims and item.notice.deadline
             ]
             guard = {"look": look_for(self._run), "reclaimed_at": min(reclaims, default=None)}
             deleting = keeping.model_copy(update={"keep": False, **guard})
-            handle = self._calls.start(TerminationActivities.delete_node, deleting, node.name, long=True)
-            await workflow.wait_condition(lambda: handle.done() or bool(events.open) or control.keep_node)
-            deleted = await cancel_and_wait(handle)
+            deleted = await self._delete(deleting)
         if deleted is None and not events.open:
             deleted = await self._calls.start(TerminationActivities.delete_node, keeping, f"keep {node.name}")
         if deleted is not None:
