@@ -101,6 +101,16 @@ class Identifier:
             longest_grace=await self._longest_grace(node, policy, notices),
         )
 
+    async def rules_out(self, notice: InstanceEvent) -> bool:
+        """Whether EC2 knows the instance, and nothing but a Node that we have not seen could make it ours."""
+        identity, instance = await asyncio.gather(
+            self.identify(notice.instance_id, [notice]), self._instances.describe(notice.instance_id)
+        )
+        may_join = identity.ours is None and (
+            identity.join_by > time.time() or not self._cluster.nodes.loaded
+        )
+        return instance is not None and not (identity.ours or may_join)
+
     async def _longest_grace(
         self, node: NodeRef | None, policy: Policy, events: Sequence[InstanceEvent]
     ) -> float:

@@ -1,20 +1,20 @@
 """The benchmark's cases, and the goal for each figure that they measure."""
 
 import math
-import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-from lab.bench import audit, checks, histories
+from lab.bench import checks
 from lab.bench.fleet_cases import history, roll
 from lab.bench.results import Goal, Row
 from lab.bench.runner import Runner
 from lab.bench.sides import DRAINS_AT_ONCE
 from lab.bench.stage import HOOK_TIMEOUT
 from lab.bench.trial import Trial
-from lab.waiting import until
+from lab.bench.waiting_cases import balancer, blocked, idle
+from lab.processes import LOOPBACK
+from lab.site.relay import Relay
 
 STOP_SECONDS = 2
 START_SECONDS = 1
@@ -22,22 +22,33 @@ PODS_PER_NODE = 5
 FULL_NODE = 110  # A kubelet runs at most this many pods by default.
 BURST_NODES = 200
 IMAGES = 50  # A kubelet reports this many images by default.
-RETRY_SECONDS = 5
-# A run gets this long to record that it is blocked, so that this does not count as growth of its history.
-SETTLE_SECONDS = 5
+ROUND_TRIP = 0.1
 
 Values = dict[str, float]
 
 
 def node(runner: Runner) -> list[Row]:
     pods = runner.scaled(30)
+    samples = runner.compare("node", partial(_one_node, pods))
+    figure = samples.figure("overhead", "s", Goal(0.06, relative=True), floor=0)
+    return [Row("node", f"One node of {pods} pods, beyond their {STOP_SECONDS} s to stop", [figure])]
+
+
+def latency(runner: Runner) -> list[Row]:
+    pods = runner.scaled(30)
 
     def play(trial: Trial) -> Values:
-        _drain_together(trial, nodes=1, pods=pods)
-        return {"overhead": trial.finished_in - STOP_SECONDS}
+        relay, loop = Relay(int(trial.site.temporal_address.rpartition(":")[2])), trial.site.lab.loop
+        relay.delay = ROUND_TRIP / 2
+        trial.worker_flags = ("--temporal-address", f"{LOOPBACK}:{relay.port}")
+        loop.run(relay.open())
+        try:
+            return _one_node(pods, trial)
+        finally:
+            loop.run(relay.close())
 
-    figure = runner.compare("node", play).figure("overhead", "s", Goal(0.15, relative=True), floor=0)
-    return [Row("node", f"One node of {pods} pods, beyond their {STOP_SECONDS} s to stop", [figure])]
+    figure = runner.repeat("latency", play).figure("overhead", "s", Goal(1), floor=0)
+    return [Row("latency", f"One node of {pods} pods, with Temporal {ROUND_TRIP * 1000:g} ms away", [figure])]
 
 
 def budget(runner: Runner) -> list[Row]:
@@ -56,7 +67,7 @@ def budget(runner: Runner) -> list[Row]:
         return {"finished": trial.finished_in}
 
     floor = (replicas - 1) * START_SECONDS
-    figure = runner.compare("budget", play).figure("finished", "s", Goal(0.33, relative=True), floor)
+    figure = runner.compare("budget", play).figure("finished", "s", Goal(0.24, relative=True), floor)
     return [Row("budget", f"{replicas} replicas that a budget lets go one at a time", [figure])]
 
 
@@ -65,10 +76,11 @@ def burst(runner: Runner) -> list[Row]:
     samples = runner.compare("burst", partial(_burst, nodes))
     waves = math.ceil(nodes / DRAINS_AT_ONCE)
     figures = [
-        samples.figure("finished", "s", Goal(1.25, relative=True), floor=waves * STOP_SECONDS),
+        samples.figure("finished", "s", Goal(1, relative=True), floor=waves * STOP_SECONDS),
         samples.figure("cordoned", "s", Goal(0.5, relative=True), floor=0),
         # The fewest possible requests are a cordon, a list of the pods, and an eviction for each pod.
         samples.figure("requests per node", "", Goal(20), floor=2 + PODS_PER_NODE),
+        samples.figure("history events per node", "", Goal(42)),
     ]
     return [Row("burst", f"{nodes} nodes at once, {PODS_PER_NODE} pods each", [each]) for each in figures]
 
@@ -129,30 +141,6 @@ def dense(runner: Runner) -> list[Row]:
     return [Row("dense", f"{nodes} nodes of {FULL_NODE} pods on one worker", figures)]
 
 
-def idle(runner: Runner) -> list[Row]:
-    def play(trial: Trial) -> Values:
-        trial.stage.group(runner.scaled(DRAINS_AT_ONCE))
-        trial.prepare()
-        meter = trial.start_clock()
-        time.sleep(runner.idle_seconds)
-        if any(worker.probe("/readyz") != 200 for worker in trial.site.started_workers):
-            trial.details.faults.append("a worker was no longer ready")
-        trial.stop_clock()
-        return {"busier worker": 100 * max(meter.of(each.pid) for each in trial.workers) / meter.seconds()}
-
-    figure = runner.once("idle", play).figure("busier worker", "% of a core", Goal(2, strict=True))
-    return [Row("idle", f"Idle for {runner.idle_seconds:g} s", [figure])]
-
-
-def blocked(runner: Runner) -> list[Row]:
-    samples = runner.once("blocked", partial(_blocked, runner.blocked_seconds))
-    figures = [
-        samples.figure("events beyond heartbeats", "", Goal(0)),
-        samples.figure(f"most evictions in {RETRY_SECONDS} s", "", Goal(1)),
-    ]
-    return [Row("blocked", f"A drain blocked for {runner.blocked_seconds:g} s", figures)]
-
-
 def _drain_together(trial: Trial, nodes: int, pods: int) -> None:
     instances = trial.stage.group(nodes).instances
     trial.stage.pods(instances, pods, STOP_SECONDS)
@@ -163,49 +151,22 @@ def _drain_together(trial: Trial, nodes: int, pods: int) -> None:
     trial.details.kubelet_delay = median(stops) - STOP_SECONDS if stops else None
 
 
+def _one_node(pods: int, trial: Trial) -> Values:
+    _drain_together(trial, nodes=1, pods=pods)
+    return {"overhead": trial.finished_in - STOP_SECONDS}
+
+
 def _burst(nodes: int, trial: Trial) -> Values:
     _drain_together(trial, nodes, PODS_PER_NODE)
-    return {
+    events = trial.details.history.get("events")
+    return ({"history events per node": events} if events else {}) | {
         "finished": trial.finished_in,
         "cordoned": trial.until_last(lambda each: each.cordoned),
         "requests per node": len(trial.requests) / nodes,
     }
 
 
-def _blocked(seconds: float, trial: Trial) -> Values:
-    # A short trial gets a short hook timeout, so that it too depends on heartbeats to keep its instance.
-    site, group = trial.site, trial.stage.group(2, hook_timeout=min(HOOK_TIMEOUT, seconds / 2))
-    doomed = group.instances[0]
-    site.deployment("web", 1, group, on=doomed)
-    site.budget("web", max_unavailable=0)
-    [pod], window = site.records("web"), []
-
-    def stay_blocked() -> None:
-        until(lambda: (site.node(doomed) or {"spec": {}})["spec"].get("unschedulable"), "the cordon")
-        time.sleep(SETTLE_SECONDS)
-        window.append(time.time())
-        time.sleep(seconds)
-        window.append(time.time())
-        if pod.deleted:
-            trial.details.faults.append("the budget was broken: its pod was removed")
-        site.kube.delete(f"/apis/policy/v1/namespaces/{site.namespace}/poddisruptionbudgets/web")
-
-    trial.run([doomed], meanwhile=stay_blocked)
-    began, ended = window
-    strays = Counter(
-        name for one in trial.histories for name in histories.beyond_heartbeats(one, began, ended)
-    )
-    growth = sum(len(histories.events_between(one, began, ended)) for one in trial.histories)
-    beats = sum(began <= moment <= ended for moment in doomed.actions[0].heartbeats)
-    tries = [moment for moment in audit.evictions(trial.requests)[pod.name] if moment < ended]
-    trial.details.notes.append(f"{growth} events, {beats} hook heartbeats and {len(tries)} refused evictions")
-    trial.details.notes += [f"{count} of {name}" for name, count in strays.items()]
-    return {
-        "events beyond heartbeats": strays.total(),
-        f"most evictions in {RETRY_SECONDS} s": audit.most_within(tries, RETRY_SECONDS),
-    }
-
-
 CASES: dict[str, Callable[[Runner], list[Row]]] = {
-    case.__name__: case for case in (node, budget, burst, flood, cluster, dense, idle, blocked, roll, history)
+    case.__name__: case
+    for case in (node, latency, budget, burst, flood, cluster, dense, idle, balancer, blocked, roll, history)
 }

@@ -10,7 +10,20 @@ from rich.console import Console
 
 from lab.startup import binaries_option, running_lab
 
-CASE_NAMES = ("node", "budget", "burst", "flood", "cluster", "dense", "idle", "blocked", "roll", "history")
+CASE_NAMES = (
+    "node",
+    "latency",
+    "budget",
+    "burst",
+    "flood",
+    "cluster",
+    "dense",
+    "idle",
+    "balancer",
+    "blocked",
+    "roll",
+    "history",
+)
 LONGEST_BLOCK = 840  # After 900 s the default patience ends, and the pod is rightly forced.
 FILE_WIDTH = 170  # In a file, Rich would otherwise squeeze the tables into 80 columns.
 
@@ -23,12 +36,12 @@ FILE_WIDTH = 170  # In a file, Rich would otherwise squeeze the tables into 80 c
     multiple=True,
     help="Only this case; may be repeated.",
 )
-@click.option("--runs", type=click.IntRange(min=1), default=3, help="Of each case that has a baseline.")
+@click.option("--runs", type=click.IntRange(min=1), default=3, help="Of each case that is repeated.")
 @click.option(
     "--scale", type=click.FloatRange(0, 10, min_open=True), default=1.0, help="Multiplies the cases' sizes."
 )
 @click.option("--baseline/--no-baseline", default=True, help="Also run the kubectl script.")
-@click.option("--idle-seconds", type=click.IntRange(1, 3600), default=60, help="Length of `idle`.")
+@click.option("--idle-seconds", type=click.IntRange(1, 3600), default=180, help="Length of `idle`.")
 @click.option(
     "--blocked-seconds", type=click.IntRange(20, LONGEST_BLOCK), default=600, help="Length of `blocked`."
 )
@@ -53,16 +66,18 @@ def bench(
     """Time lifecycle-manager beside a script that runs `kubectl drain`.
 
     \b
-    node     one node of 30 pods                       with the baseline
-    budget   8 replicas that leave one at a time       with the baseline
-    burst    200 nodes at once                         with the baseline
-    flood    600 nodes at once                         once
-    cluster  32 nodes leave a cluster of 2,000         once
-    dense    32 nodes of 110 pods on one worker        once
-    idle     nothing happens                           once
-    blocked  a budget refuses an eviction throughout   once
-    roll     4 nodes are replaced, one at a time       followed, and not
-    history  1,000 finished runs are listed            once
+    node      one node of 30 pods                       repeated, with the baseline
+    latency   the same, with Temporal 100 ms away       repeated
+    budget    8 replicas that leave one at a time       repeated, with the baseline
+    burst     200 nodes at once                         repeated, with the baseline
+    flood     600 nodes at once                         once
+    cluster   32 nodes leave a cluster of 2,000         once
+    dense     32 nodes of 110 pods on one worker        once
+    idle      nothing happens                           once
+    balancer  a load balancer drains for 300 s          once
+    blocked   a budget refuses an eviction throughout   once
+    roll      4 nodes are replaced, one at a time       followed, and not
+    history   1,000 finished runs are listed            once
 
     Progress goes to standard error, with the process ids for a profiler as each clock starts. It exits 1 if a
     side did not do the work. A missed goal never changes the exit code.

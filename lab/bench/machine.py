@@ -36,6 +36,10 @@ def peak_mebibytes(pid: int) -> float:
     return int(_field(f"/proc/{pid}/status", "VmHWM").split()[0]) / 1024
 
 
+def resident_mebibytes(pid: int) -> float:
+    return int(_field(f"/proc/{pid}/status", "VmRSS").split()[0]) / 1024
+
+
 class OpenFiles:
     """Counts a process's open files in the background until it ends, because Linux keeps no peak."""
 

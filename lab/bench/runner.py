@@ -39,6 +39,9 @@ class Runner:
         sides = list(SIDES) if self.with_baseline else ["ours"]
         return self._play(case, play, [(side, run + 1) for run in range(self.runs) for side in sides])
 
+    def repeat(self, case: str, play: Play) -> Samples:
+        return self._play(case, play, [("ours", run + 1) for run in range(self.runs)])
+
     def once(self, case: str, play: Play) -> Samples:
         return self._play(case, play, [("ours", 1)])
 

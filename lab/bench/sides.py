@@ -30,7 +30,7 @@ KUBECTL_DRAIN_RULES: Items = [
 class Side(Protocol):
     site: Site
 
-    def start(self, workers: int = WORKERS) -> Sequence[Process]:
+    def start(self, workers: int = WORKERS, *flags: str) -> Sequence[Process]:
         """Start the workers, and return them once they are ready."""
 
     def wait_until_done(self, terminations: int) -> None:
@@ -41,8 +41,8 @@ class Ours:
     def __init__(self, site: Site) -> None:
         self.site = site
 
-    def start(self, workers: int = WORKERS) -> Sequence[Process]:
-        return self.site.workers(workers)
+    def start(self, workers: int = WORKERS, *flags: str) -> Sequence[Process]:
+        return self.site.workers(workers, *flags)
 
     def wait_until_done(self, terminations: int) -> None:
         until(lambda: histories.finished(self.site) >= terminations, "the workflows to finish", 300)
@@ -53,7 +53,7 @@ class Baseline:
         self.site = site
         self._cleanup = cleanup
 
-    def start(self, workers: int = WORKERS) -> Sequence[Process]:
+    def start(self, workers: int = WORKERS, *flags: str) -> Sequence[Process]:
         site = self.site
         program = [sys.executable, "-P", str(Path(__file__).with_name("baseline.py"))]
         command = [*program, site.queue.url, str(DRAINS_AT_ONCE // workers), str(site.folder / "discovery")]

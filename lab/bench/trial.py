@@ -31,6 +31,7 @@ class Trial:
         self.stage = Stage(side.site)
         self.details = details
         self.worker_count = WORKERS
+        self.worker_flags: Sequence[str] = ()
         self.workers: Sequence[Process] = ()
         self.requests: list[audit.Request] = []
         self.histories: list[WorkflowHistory] = []
@@ -41,7 +42,7 @@ class Trial:
 
     def prepare(self) -> None:
         """Start the workers on the stage as it is now, and bring them to the state of long-running ones."""
-        self.workers = self._side.start(self.worker_count)
+        self.workers = self._side.start(self.worker_count, *self.worker_flags)
         self.details.start_cpu_seconds = max(machine.cpu_seconds(worker.pid) for worker in self.workers)
         # This loads what each side loads on first use, and fills kubectl's discovery cache.
         spare = self.stage.group(WARM_UP_NODES).instances
@@ -106,6 +107,10 @@ class Trial:
     def finished_in(self) -> float:
         return self.until_last(lambda each: each.action.ended)
 
+    def actions(self) -> Counter[str]:
+        """Return Temporal's billable actions since the warm-up, by kind."""
+        return histories.actions(self.site) - self._actions
+
     @property
     def peak_files(self) -> int:
         return max(files.peak for files in self._files)
@@ -131,7 +136,7 @@ class Trial:
         calls = [call for call in self.site.cloud.calls if call.access_key == self.site.access_key]
         details.aws_calls = each(Counter(call.action for call in calls if call.time >= self.began))
         if self._uses_temporal:
-            details.temporal_actions = each(histories.actions(self.site) - self._actions)
+            details.temporal_actions = each(self.actions())
             self.histories = histories.fetch(self.site)
             now = time.time()
             events = [e for one in self.histories for e in histories.events_between(one, self.began, now)]

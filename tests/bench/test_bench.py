@@ -26,7 +26,7 @@ def test_both_sides_drain_a_burst_and_are_counted_alike(tmp_path):
 
     assert bench.returncode == 0, bench.stderr + bench.stdout
     report = json.loads(bench.stdout)
-    finished, cordoned, requests = (figure for row in report["rows"] for figure in row["figures"])
+    finished, cordoned, requests, events = (figure for row in report["rows"] for figure in row["figures"])
     for side, trial in zip(("baseline", "ours"), report["trials"], strict=True):
         assert (trial["side"], trial["terminations"], trial["faults"]) == (side, 2, [])
         assert trial["kubernetes_requests"]["create pods/eviction"] == 5
@@ -35,8 +35,9 @@ def test_both_sides_drain_a_burst_and_are_counted_alike(tmp_path):
         assert finished[side][0] >= finished["floor"] == 2
         assert 0 < cordoned[side][0] < finished[side][0]
     assert finished["ratio"] == finished["ours_median"] / finished["baseline_median"]
-    assert finished["met"] == (finished["ratio"] <= 1.25)
+    assert finished["met"] == (finished["ratio"] <= 1)
     ours = report["trials"][1]
+    assert events["ours"] == [ours["history"]["events"]]
     assert 0 < ours["history"]["activities"] < sum(ours["temporal_actions"].values())
     assert json.loads((tmp_path / "report.json").read_text()) == report
     assert len(list(tmp_path.glob("burst-ours-1/terminate-*.json"))) >= 2

@@ -19,6 +19,11 @@ from tests.stories import (
 )
 
 
+def left_alone(site):
+    lines = (line for worker in site.started_workers for line in worker.logs())
+    return {line["instance"] for line in lines if "left alone" in line["event"]}
+
+
 def test_bad_messages_before_a_hook_are_counted_and_deleted_and_the_hook_is_handled(served):
     until_queue_is_empty(served)
     before = metric(served.started_workers, "messages_total", outcome="unreadable")
@@ -141,12 +146,25 @@ def test_a_node_with_any_name_is_found_by_its_provider_id(served):
 def test_an_instance_that_is_no_node_here_is_not_ours_just_because_its_message_came(broadcast, route):
     topic = broadcast.cloud.create_topic(broadcast.name, [broadcast.queue], raw=True)
     group = broadcast.group(0, target=topic if route == "raw sns" else None)
-    instance = broadcast.cloud.add_instance(group.name, age=3600, join=False)
+    instances = [broadcast.cloud.add_instance(group.name, age=3600, join=False) for _ in range(30)]
+
+    for instance in instances:
+        broadcast.cloud.terminate(instance.id)
+
+    until(lambda: left_alone(broadcast) >= {each.id for each in instances}, "the hooks to be left alone")
+    for instance in instances:
+        assert broadcast.describe(instance) is None
+        assert (action(broadcast, instance).outcome, action(broadcast, instance).heartbeats) == (None, [])
+
+
+def test_a_hook_gets_its_run_while_its_instance_may_still_join(broadcast):
+    instance = broadcast.cloud.add_instance(broadcast.group(0, target=None).name, join=False)
 
     broadcast.cloud.terminate(instance.id)
+    until(lambda: broadcast.describe(instance), "the run to start")
+    broadcast.lab.kubelets.join(instance)
 
-    assert broadcast.result(instance)["result"] == "not ours"
-    assert (action(broadcast, instance).outcome, action(broadcast, instance).heartbeats) == (None, [])
+    assert broadcast.result(instance)["result"] == "drained"
 
 
 def test_two_clusters_in_one_temporal_namespace_touch_only_their_own_instances(make_site):
@@ -164,7 +182,8 @@ def test_two_clusters_in_one_temporal_namespace_touch_only_their_own_instances(m
 
     for name, other, site in (("blue", "green", blue), ("green", "blue", green)):
         assert site.result(f"{name}-terminate-{instances[name].id}")["result"] == "no node"
-        assert site.result(f"{other}-terminate-{instances[name].id}")["result"] == "not ours"
+        until(lambda: instances[other].id in left_alone(site), "the other's hook to be left alone")  # noqa: B023
+        assert site.describe(f"{name}-terminate-{instances[other].id}") is None
         for call in ("RecordLifecycleActionHeartbeat", "CompleteLifecycleAction"):
             assert {c.access_key for c in calls_about(site, call, instances[name])} == {site.access_key}
 

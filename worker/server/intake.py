@@ -166,6 +166,8 @@ class Intake:
         by_our_clock = event.model_copy(update={"time": event.time + self._clock_lead})
         if is_broadcast and not await self._triage.concerns_us(by_our_clock):
             return False
+        if await self._triage.is_a_neighbours_hook(by_our_clock):
+            return False
         await self._triage.deliver(event)
         metrics.QUEUE_DELAY.observe(max(0, time.time() - event.time))
         return True

@@ -1,5 +1,7 @@
 """Decides whether an event from the whole account concerns us, and passes it to the right workflow."""
 
+import asyncio
+from contextlib import suppress
 from typing import Protocol
 
 import structlog
@@ -8,9 +10,10 @@ from activities.drain.out_of_service import is_silent
 from activities.hooks.identifier import Identifier
 from activities.hooks.routes import Routes
 from activities.kube.cluster import Cluster
+from activities.model.errors import Unavailable
 from activities.model.events import Cause, Hook, InstanceEvent
 from activities.services import Services
-from worker.server.evidence import CurrentNodes, OpenRuns
+from worker.server.evidence import LONGEST_WAIT, CurrentNodes, OpenRuns
 from worker.server.lifeline import Lifeline
 from worker.server.messages import CLOCK_SKEW
 from worker.server.timers import MaintenanceTimers
@@ -62,6 +65,23 @@ class Triage:
             # EKS answers a recommendation itself in its managed groups.
             return node.record is None and not node.eks_managed and await self._drains_on_rebalance(notice)
         return True
+
+    async def is_a_neighbours_hook(self, notice: InstanceEvent) -> bool:
+        """Whether a run could only end as `not ours`. In any doubt the hook gets its run, which can wait and retry."""
+        if not (notice.hook and self._open_runs) or self._cluster.node_of(notice.instance_id):
+            return False
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(LONGEST_WAIT):
+                if not await self._identifier.rules_out(notice):
+                    return False
+                if not (await self._has_run(notice) or await self._nodes.find(notice)):
+                    log.info(
+                        "another cluster's hook was left alone",
+                        instance=notice.instance_id,
+                        hook=notice.title,
+                    )
+                    return True
+        return False
 
     async def deliver(self, notice: InstanceEvent) -> None:
         if (ahead := notice.aws_time - notice.time) > CLOCK_SKEW:

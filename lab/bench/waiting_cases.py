@@ -1,0 +1,112 @@
+"""The benchmark's cases in which little happens, for what waiting costs."""
+
+import time
+from collections import Counter
+from functools import partial
+
+from lab.bench import audit, histories, machine
+from lab.bench.results import Goal, Row
+from lab.bench.runner import Runner
+from lab.bench.sides import DRAINS_AT_ONCE
+from lab.bench.stage import HOOK_TIMEOUT
+from lab.bench.trial import Trial
+from lab.waiting import until
+
+REPLICAS = 3  # This is the chart's default.
+MONTH = 30 * 24 * 3600
+DEREGISTRATION_DELAY = 300  # This is AWS's default.
+RETRY_SECONDS = 5
+# A run gets this long to record that it is blocked, to rest, and to report the stall. None of that is growth.
+SETTLE_SECONDS = 90
+
+
+def idle(runner: Runner) -> list[Row]:
+    def play(trial: Trial) -> dict[str, float]:
+        trial.worker_count = REPLICAS
+        trial.stage.group(runner.scaled(DRAINS_AT_ONCE))
+        trial.prepare()
+        meter = trial.start_clock()
+        time.sleep(runner.idle_seconds)
+        if any(worker.probe("/readyz") != 200 for worker in trial.site.started_workers):
+            trial.details.faults.append("a worker was no longer ready")
+        trial.stop_clock()
+        busiest = 100 * max(meter.of(each.pid) for each in trial.workers) / meter.seconds()
+        actions = trial.actions()
+        trial.details.notes += [f"{count} of {name}" for name, count in actions.items()]
+        return {
+            "busier worker": busiest,
+            "worker's memory": max(machine.resident_mebibytes(each.pid) for each in trial.workers),
+            "Temporal actions a month": actions.total() * MONTH / meter.seconds(),
+        }
+
+    samples = runner.once("idle", play)
+    figures = [
+        samples.figure("busier worker", "% of a core", Goal(2, strict=True)),
+        samples.figure("worker's memory", "MiB", Goal(120)),
+        samples.figure("Temporal actions a month", "", Goal(100_000)),
+    ]
+    return [Row("idle", f"{REPLICAS} replicas idle for {runner.idle_seconds:g} s", figures)]
+
+
+def balancer(runner: Runner) -> list[Row]:
+    delay = runner.scaled(DEREGISTRATION_DELAY)
+
+    def play(trial: Trial) -> dict[str, float]:
+        cloud, instances = trial.site.cloud, trial.stage.group(2).instances
+        name = cloud.create_target_group(trial.site.name, delay=delay)
+        for instance in instances:
+            cloud.register(name, instance.id, 80)
+        trial.stage.pods(instances[:1], each=1, stop=0)
+        trial.run(instances[:1])
+        cloud.delete_balancer(name)
+        if trial.finished_in < delay:
+            trial.details.faults.append("the instance was released while its connections drained")
+        return {"Temporal actions": sum(trial.details.temporal_actions.values())}
+
+    figure = runner.once("balancer", play).figure("Temporal actions", "", Goal(40))
+    return [Row("balancer", f"A termination that waits {delay} s for a load balancer", [figure])]
+
+
+def blocked(runner: Runner) -> list[Row]:
+    samples = runner.once("blocked", partial(_blocked, runner.blocked_seconds))
+    figures = [
+        samples.figure("events beyond heartbeats", "", Goal(0)),
+        samples.figure(f"most evictions in {RETRY_SECONDS} s", "", Goal(1)),
+        samples.figure("Temporal actions", "", Goal(200)),
+    ]
+    return [Row("blocked", f"A drain blocked for {runner.blocked_seconds:g} s", figures)]
+
+
+def _blocked(seconds: float, trial: Trial) -> dict[str, float]:
+    # A short trial gets a short hook timeout, so that it too depends on heartbeats to keep its instance.
+    site, group = trial.site, trial.stage.group(2, hook_timeout=min(HOOK_TIMEOUT, seconds / 2))
+    doomed = group.instances[0]
+    site.deployment("web", 1, group, on=doomed)
+    site.budget("web", max_unavailable=0)
+    [pod], window = site.records("web"), []
+
+    def stay_blocked() -> None:
+        until(lambda: (site.node(doomed) or {"spec": {}})["spec"].get("unschedulable"), "the cordon")
+        time.sleep(settling := min(SETTLE_SECONDS, seconds / 2))
+        window.append(time.time())
+        time.sleep(seconds - settling)
+        window.append(time.time())
+        if pod.deleted:
+            trial.details.faults.append("the budget was broken: its pod was removed")
+        site.kube.delete(f"/apis/policy/v1/namespaces/{site.namespace}/poddisruptionbudgets/web")
+
+    trial.run([doomed], meanwhile=stay_blocked)
+    began, ended = window
+    strays = Counter(
+        name for one in trial.histories for name in histories.beyond_heartbeats(one, began, ended)
+    )
+    growth = sum(len(histories.events_between(one, began, ended)) for one in trial.histories)
+    beats = sum(began <= moment <= ended for moment in doomed.actions[0].heartbeats)
+    tries = [moment for moment in audit.evictions(trial.requests)[pod.name] if moment < ended]
+    trial.details.notes.append(f"{growth} events, {beats} hook heartbeats and {len(tries)} refused evictions")
+    trial.details.notes += [f"{count} of {name}" for name, count in strays.items()]
+    return {
+        "Temporal actions": sum(trial.details.temporal_actions.values()),
+        "events beyond heartbeats": strays.total(),
+        f"most evictions in {RETRY_SECONDS} s": audit.most_within(tries, RETRY_SECONDS),
+    }
