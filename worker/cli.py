@@ -42,8 +42,13 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     # Imports make little garbage, so the collector is off during them, and `freeze` exempts their objects later.
     gc.disable()
-    from worker.server.serve import serve
+    from worker.server.footprint import lean_imports, share_one_heap
 
+    share_one_heap()
+    with lean_imports():
+        from worker.server.serve import serve
+
+    gc.collect()
     gc.freeze()
     gc.enable()
     serve(settings)

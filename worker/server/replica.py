@@ -15,6 +15,7 @@ from activities.model.errors import Unavailable
 from activities.runtime.tasks import alongside, first_of
 from activities.runtime.uptime import Uptime
 from worker.connector import Connector
+from worker.server.footprint import return_free_memory
 from worker.server.health import Health
 from worker.server.intake import Intake
 from worker.server.namespace import enter_namespace
@@ -30,6 +31,7 @@ log = structlog.get_logger()
 HANDOVER_TIMEOUT = 5.0
 # The messages in hand get this much longer. Both together stay well within the pod's grace period.
 INTAKE_TIMEOUT = 2.0
+TRIM_INTERVAL = 60.0
 
 
 class Replica:
@@ -115,7 +117,9 @@ class Replica:
         if self._standby:
             self._health.follow(self._standby.problem)
         log.info("ready", task_queue=temporal.names.task_queue)
-        await asyncio.Future()
+        while True:
+            return_free_memory()
+            await asyncio.sleep(TRIM_INTERVAL)
 
     async def hand_over(self) -> None:
         """Take no new work, give the activities to other replicas, and finish the messages in hand."""

@@ -160,6 +160,7 @@ class Runner:
         return all(worker.is_running for worker in self._workers)
 
     async def run(self) -> None:
+        gc.collect()
         gc.freeze()  # The clients and models would otherwise be walked in every full collection.
         await asyncio.gather(*(worker.run() for worker in self._workers))
 
