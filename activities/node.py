@@ -92,9 +92,8 @@ class NodeActivities:
         stays_on = bool(removal.notices) and all(event.reboots for event in removal.notices)
         taints = removal.policy is not None and removal.policy.out_of_service_taint and not stays_on
         may_delete = not removal.keep and self.services.cluster.deleting_nodes.worth_trying
-        if (
-            activity.info().is_local
-        ):  # A local attempt waits for nothing, and leaves the rest to a scheduled one.
+        # A local attempt waits for nothing, and leaves the rest to a scheduled one.
+        if activity.info().is_local:
             return may_delete and not taints and await self._delete_if_terminated(ref)
         if may_delete and await self._kept_empty_until_down(removal, ref):
             if taints:
@@ -113,8 +112,12 @@ class NodeActivities:
 
     async def _delete_if_terminated(self, ref: NodeRef) -> bool:
         instance = await self.services.instances.describe(ref.instance_id)
-        if deleted := bool(instance and instance.is_terminated and await self.services.editor.delete(ref)):
-            metrics.STEP_OUTCOMES["node_delete", True].inc()
+        if not (instance and instance.is_terminated):
+            return False
+        deleted = await self.services.editor.delete(ref)
+        # A denial ends the attempts for a while, so no scheduled one would count it.
+        if deleted or not self.services.cluster.deleting_nodes.worth_trying:
+            metrics.STEP_OUTCOMES["node_delete", deleted].inc()
         return deleted
 
     async def _cannot_wait(self, subject: Cordoning, policy: Policy) -> bool:

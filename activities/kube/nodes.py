@@ -60,9 +60,8 @@ class NodeRecord(Value):
     # A lifeline that cannot see the run working raises the first number. One that can see it matches that.
     asked: int = 0
     answered: int = 0
-    rests_on: dict[str, str] | None = (
-        None  # The drain last rested on these budgets, which had these versions.
-    )
+    # The drain last rested on these budgets, which had these versions.
+    rests_on: dict[str, str] | None = None
 
     def with_notices(self, notices: Sequence[InstanceEvent]) -> "NodeRecord":
         """Of two deliveries of one event the earlier is kept, because its deadline is the safer."""

@@ -12,7 +12,7 @@ from lab.bench.runner import Runner
 from lab.bench.sides import DRAINS_AT_ONCE
 from lab.bench.stage import HOOK_TIMEOUT
 from lab.bench.trial import Trial
-from lab.bench.waiting_cases import balancer, blocked, idle
+from lab.bench.waiting_cases import RETRY_SECONDS, SETTLE_SECONDS, balancer, blocked, idle  # noqa: F401 - released names
 from lab.processes import LOOPBACK
 from lab.site.relay import Relay
 

@@ -27,6 +27,9 @@ class World:
         self.polls.put_nowait((params["WaitTimeSeconds"], params["VisibilityTimeout"]))
         return await self.replies.get()
 
+    async def is_a_neighbours_hook(self, event):
+        return False
+
     async def deliver(self, event):
         await self.may_deliver.wait()
         self.delivered.append(event)

@@ -10,7 +10,7 @@ from activities.drain.removals import Removals
 from activities.kube import api as api_module
 from activities.kube.cluster import Cluster
 from activities.kube.pods import Pod
-from activities.kube.turns import Caller, Turns, on_behalf_of
+from activities.kube.turns import Caller, Ramp, Turns, on_behalf_of
 from tests.kube.stand_in import client_of, eventually, list_nodes, status
 
 
@@ -77,6 +77,7 @@ async def test_a_spot_drain_finds_turns_that_were_kept_for_it(tmp_path):
         for _ in range(8):
             world.drain("hung", deadline=time.time() + 3600)
         world.drain("hung", deadline=time.time() + 120)
+        await eventually(lambda: any("node7-" in path for path in world.held))
         await world.settle()
 
         assert sum("node7-" in path for path in world.held) == 1
@@ -159,3 +160,24 @@ async def test_the_nearest_deadline_goes_first_and_a_cancelled_waiter_costs_no_t
     await asyncio.wait(tasks.values(), timeout=30)
 
     assert order == ["earlier spot", "spot", "hook", "later hook"]
+
+
+def test_evictions_start_a_few_at_a_time_unless_they_are_slow_or_urgent():
+    async def story(slow_after, deadline):
+        ramp, started = Ramp(2, slow_after), []
+
+        async def evict():
+            async with ramp.start(Caller("node", deadline)):
+                started.append(True)
+                await asyncio.Future()
+
+        evictions = [asyncio.create_task(evict()) for _ in range(5)]
+        for _ in range(50):
+            await asyncio.sleep(0)
+        for each in evictions:
+            each.cancel()
+        return len(started)
+
+    assert asyncio.run(story(slow_after=3600, deadline=time.time() + 3600)) == 2
+    assert asyncio.run(story(slow_after=0, deadline=time.time() + 3600)) == 5
+    assert asyncio.run(story(slow_after=3600, deadline=time.time())) == 5

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 
 from activities.instance import Completion
 from activities.model.events import Cause
-from activities.model.hooks import Beat
+from activities.model.hooks import Beat, Completed
 from activities.model.identity import Identity, NodeRef
 from activities.model.orders import OrdersForNode
 from activities.model.progress import Checkpoint, Waited
@@ -31,6 +31,7 @@ from activities.model.requests import (
 )
 from activities.outbound.webhook import News
 from activities.reports import RunMetrics
+from activities.runtime.claims import start_delivery
 from activities.runtime.resets import ResetActivities
 from activities.slots import SlotActivities
 from tests.workflows.instances import BLOCKED_BY_A_BUDGET, Call
@@ -68,10 +69,11 @@ class Stubs:
             action.heartbeats.append(time.time())
             return Beat(open=True, sent=time.time(), definition=action.definition)
 
-        return await self._call(request, beat)
+        delivery = start_delivery(request.carried)
+        return (await self._call(request, beat)).model_copy(update={"claim_delivered": await delivery})
 
     @activity.defn(name="complete")
-    async def complete(self, request: Completion) -> bool:
+    async def complete(self, request: Completion) -> bool | Completed:
         def answer(instance):
             if action := _action_for(instance, request.notice.hook):
                 action.answers.append(request.result)
@@ -83,7 +85,9 @@ class Stubs:
             action.outcome = request.result
             return True
 
-        return await self._call(request, answer)
+        delivery = start_delivery(request.carried)
+        was_open = await self._call(request, answer)
+        return Completed(was_open=was_open) if await delivery else was_open
 
     @activity.defn(name="cordon")
     async def cordon(self, request: InstanceRef) -> bool:

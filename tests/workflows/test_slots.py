@@ -120,3 +120,42 @@ def test_skipping_a_step_does_not_let_a_run_out_of_its_groups_hold(world):
 
     until_held(world, other)
     assert "step: drain" not in timeline(world.status(other))
+
+
+def test_a_carried_claim_that_arrives_after_its_release_does_not_keep_a_slot(world):
+    """A frozen worker can deliver the claim that its heartbeat carried when the run has long since drained."""
+    instance = world.instance(policy=ONE_IN_THE_CLUSTER)
+    instance.hold("delete_node")
+    world.hook(instance)
+    instance.until_running("delete_node")
+    late = instance.calls_to("heartbeat")[0].input.carried.claim
+
+    world.signal(world.slots, "claim", late)
+
+    world.hook(other := sibling(world, instance))
+    assert world.result(other)["result"] == "drained"
+
+
+def test_a_carried_claim_that_a_newer_one_has_overtaken_is_ignored(world):
+    holder = world.blocked_drain(policy=ONE_IN_THE_CLUSTER)
+    world.signal(holder, "hold")
+    until_held(world, holder)
+    holder.until_stopped("drain")
+    world.signal(holder, "resume")
+    holder.until_running("drain")
+    first = holder.calls_to("heartbeat")[0].input.carried.claim
+
+    world.signal(world.slots, "claim", first.model_copy(update={"state": "free"}))
+
+    queue_behind(world, holder)
+
+
+def test_a_completion_that_keeps_failing_does_not_keep_the_slot(world):
+    stuck = world.instance(policy=ONE_IN_THE_CLUSTER)
+    stuck.hold("complete")
+    world.hook(stuck)
+    stuck.until_running("complete")
+
+    world.hook(other := sibling(world, stuck))
+
+    assert world.result(other)["result"] == "drained"

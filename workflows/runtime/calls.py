@@ -32,10 +32,8 @@ class Calls:
         self.takeover_time = takeover_time
         self.is_lean = False  # A termination sets this, unless its history is older than `Patch.LEAN`.
         self._is_trying = False
-        self._task = (
-            0,
-            0.0,
-        )  # The history's length and the time, at the present workflow task's first local attempt.
+        # This is the history's length, and the time, at the present workflow task's first local attempt.
+        self._task = 0, 0.0
 
     def start(
         self,
