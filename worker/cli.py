@@ -51,6 +51,7 @@ def serve(settings: Settings) -> None:
     gc.collect()
     gc.freeze()
     gc.enable()
+    gc.set_threshold(20_000)  # At the default of 700, collections take a twentieth of a busy worker's CPU.
     serve(settings)
 
 

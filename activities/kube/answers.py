@@ -1,12 +1,13 @@
 """Reads the API server's answers, and tells them from those of a proxy or load balancer that stands before it."""
 
-import json
 import random
 import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
+
+from pydantic_core import from_json
 
 from activities.model.errors import Unavailable
 from activities.model.values import plain
@@ -106,8 +107,8 @@ def _seconds(retry_after: str) -> float:
 
 
 def _as_object(body: bytes) -> Json:
-    with suppress(ValueError, RecursionError):
-        if isinstance(answer := json.loads(body), dict):
+    with suppress(ValueError):
+        if isinstance(answer := from_json(body), dict):
             return answer
     return {}
 

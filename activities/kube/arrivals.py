@@ -22,7 +22,9 @@ class Arrivals:
         self._expected: dict[str, float] = {}
 
     def expect(self, instance_id: str) -> None:
-        self._expected = {other: due for other, due in self._expected.items() if self._is_awaited(other)}
+        if instance_id in self._expected and not self._is_awaited(instance_id):
+            self.forget(instance_id)
+        self._is_any_awaited()
         self._expected.setdefault(instance_id, time.monotonic() + LONGEST_WAIT)
 
     def forget(self, instance_id: str) -> None:
@@ -30,8 +32,14 @@ class Arrivals:
 
     async def cordoned(self) -> None:
         give_up_at = time.monotonic() + LONGEST_WAIT
-        while any(map(self._is_awaited, self._expected)) and time.monotonic() < give_up_at:
+        while self._is_any_awaited() and time.monotonic() < give_up_at:
             await asyncio.sleep(_LOOK_INTERVAL)
+
+    def _is_any_awaited(self) -> bool:
+        """Forget the oldest instances as far as the first that is still awaited."""
+        while self._expected and not self._is_awaited(oldest := next(iter(self._expected))):
+            self.forget(oldest)
+        return bool(self._expected)
 
     def _is_awaited(self, instance_id: str) -> bool:
         if time.monotonic() > self._expected[instance_id]:

@@ -6,7 +6,6 @@ from lab.waiting import until
 from tests.stories import (
     QUICK_HEARTBEATS,
     action,
-    activities_in,
     blocked_drain,
     calls_about,
     draining_worker,
@@ -79,7 +78,7 @@ def test_a_message_that_keeps_coming_makes_one_run_with_one_heartbeat_loop(serve
 
     assert len(served.status(instance)["notices"]) == 1
     assert len(served.runs(instance)) == 1
-    assert activities_in(served, instance).count("heartbeat") == 1
+    assert len(action(served, instance).heartbeats) == 1
 
 
 def test_the_sweep_finds_an_instance_whose_message_never_came_and_dates_it(site):

@@ -139,8 +139,7 @@ def test_a_carried_claim_that_arrives_after_its_release_does_not_keep_a_slot(wor
 def test_a_carried_claim_that_a_newer_one_has_overtaken_is_ignored(world):
     holder = world.blocked_drain(policy=ONE_IN_THE_CLUSTER)
     world.signal(holder, "hold")
-    until_held(world, holder)
-    holder.until_stopped("drain")
+    until(lambda: not world.status(world.slots)["claims"], "the slot to come back")
     world.signal(holder, "resume")
     holder.until_running("drain")
     first = holder.calls_to("heartbeat")[0].input.carried.claim
