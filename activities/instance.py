@@ -26,7 +26,7 @@ from activities.model.requests import GateCall, HookCall, InstanceRef, Joined, L
 from activities.model.slots import CarriedClaim
 from activities.reports import ReportActivities, RunMetrics
 from activities.runtime import metrics
-from activities.runtime.claims import start_delivery
+from activities.runtime.claims import carrying
 from activities.runtime.execution import remember, run_wait
 from activities.runtime.tasks import wait_for_event
 from activities.services import Services
@@ -81,14 +81,21 @@ class InstanceActivities:
 
     @activity.defn(name="heartbeat")
     async def heartbeat(self, call: HookCall) -> Beat:
-        delivery = start_delivery(call.carried)
-        beat = await self.services.hooks.heartbeat(call.notice, first=call.first)
-        return beat.model_copy(update={"claim_delivered": await delivery})
+        async with carrying(call.carried) as delivery:
+            beat = await self.services.hooks.heartbeat(call.notice, first=call.first)
+        return beat.model_copy(update={"claim_delivered": delivery.result()})
 
     @activity.defn(name="complete")
     async def complete(self, call: Completion) -> bool | Completed:
         """Complete the hook. Return False if it is known to have ended without us."""
-        delivery = start_delivery(call.carried)
+        async with carrying(call.carried) as delivery:
+            was_open = await self._complete_once(call)
+        if call.tally:
+            await ReportActivities(self.services).tally(call.tally)
+        was_open |= activity.info().attempt > 1  # An earlier attempt's reply may have been lost.
+        return Completed(was_open=was_open) if delivery.result() else was_open
+
+    async def _complete_once(self, call: Completion) -> bool:
         # An attempt that is handed over after AWS has answered says so, and the call is not repeated.
         if not (was_open := any(activity.info().heartbeat_details)):
             if call.look:
@@ -97,11 +104,7 @@ class InstanceActivities:
             text = "hook completed" if was_open else "hook had ended"
             log.info(text, hook=call.notice.title, result=call.result)
         remember(was_open)
-        is_delivered = await delivery
-        if call.tally:
-            await ReportActivities(self.services).tally(call.tally)
-        was_open |= activity.info().attempt > 1  # An earlier attempt's reply may have been lost.
-        return Completed(was_open=was_open) if is_delivered else was_open
+        return was_open
 
     @activity.defn(name="gate")
     async def gate(self, call: GateCall) -> Waited:

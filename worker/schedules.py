@@ -1,7 +1,7 @@
 """Manages the Temporal Schedules that run each periodic job on one replica at a time, without a leader."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from temporalio.client import (
     Schedule,
@@ -42,7 +42,9 @@ async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) 
 
     def update(current: ScheduleUpdateInput) -> ScheduleUpdate:
         # Keep the Schedule paused if an operator has paused it.
-        wanted.state = current.description.schedule.state
+        wanted.state, spec = current.description.schedule.state, current.description.schedule.spec
+        if [each.every for each in spec.intervals] == [every]:
+            wanted.spec.start_at = spec.start_at  # It may have been put off.
         return ScheduleUpdate(wanted)
 
     async with temporal.calling() as client:
@@ -58,10 +60,28 @@ async def set_schedule(temporal: Temporal, workflow_type: str, interval: float) 
                     await client.create_schedule(schedule_id, wanted)
 
 
-async def is_paused(temporal: Temporal, workflow_type: str) -> bool:
-    """Whether an operator has paused the job's Schedule. One that cannot be read does not stop the job."""
+async def put_off(temporal: Temporal, workflow_type: str, *, at_least: float, by: float) -> bool:
+    """Keep the job's Schedule from starting a run for a while, because the caller does the job meanwhile.
+
+    Return False if the Schedule is paused or has been removed. One that cannot be read does not stop the job.
+    """
+    is_wanted = True
+
+    def update(current: ScheduleUpdateInput) -> ScheduleUpdate | None:
+        nonlocal is_wanted
+        schedule, now = current.description.schedule, datetime.now(UTC)
+        is_wanted = not schedule.state.paused
+        if not is_wanted or (schedule.spec.start_at or now) > now + timedelta(seconds=at_least):
+            return None
+        schedule.spec.start_at = now + timedelta(seconds=by)
+        return ScheduleUpdate(schedule)
+
     with suppress(Unavailable):
         async with temporal.calling(LOOK_TIMEOUT) as client:
-            described = await client.get_schedule_handle(temporal.names.schedule_id(workflow_type)).describe()
-            return described.schedule.state.paused
-    return False
+            try:
+                await client.get_schedule_handle(temporal.names.schedule_id(workflow_type)).update(update)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                return False
+    return is_wanted

@@ -59,9 +59,8 @@ class Temporal:
         # The search attributes are assumed to exist, because a backlog is handed over before they are checked.
         self.searchable = True
         self.prepared = False  # This is set once the Schedules and long-lived workflows exist.
-        self.node_name: Callable[[str], str | None] = lambda _: (
-            None
-        )  # This names an instance's Node, if known.
+        # This names an instance's Node, if known.
+        self.node_name: Callable[[str], str | None] = lambda _: None
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
 
     def use(self, client: Client) -> None:

@@ -8,12 +8,11 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from activities.drain.cordon_keeper import CordonKeeper
 from activities.drain.eviction import Removal
-from activities.drain.idleness import idle_for
 from activities.drain.occupancy import Occupancy
+from activities.drain.pacing import Pacing
 from activities.drain.plan import Plan, decide
 from activities.drain.removals import Removals
 from activities.drain.situation import Situation, policy_fields
@@ -22,9 +21,8 @@ from activities.drain.surge import Surge
 from activities.kube.cluster import Cluster
 from activities.kube.cordon import NodeEditor
 from activities.kube.informer import Informer
-from activities.kube.pods import Pod
+from activities.kube.pods import Budget, Pod
 from activities.kube.turns import on_behalf_of
-from activities.model.errors import Unavailable
 from activities.model.identity import NodeRef
 from activities.model.policy import Policy
 from activities.model.progress import Stopwatch, Waited
@@ -36,10 +34,6 @@ PASS_INTERVAL = 0.5
 OVERRUN = 10.0
 # A drain that has been blocked this long, with no pod moving, is worth a notification.
 STALLED_AFTER = 60.0
-# A drain rests after it has had nothing to do for this long. That doubles each time, which bounds the history of
-# a run whose budget keeps changing.
-RESTS_AFTER = 15.0
-RECORD_WAIT = 2.0
 MOST_WORKLOADS = 128
 NODE_CHANGES = {
     "moved": "the instance has registered a new Node",
@@ -52,7 +46,6 @@ class Drain:
         self, cluster: Cluster, editor: NodeEditor, node: NodeRef, policy: Policy, stopwatch: Stopwatch
     ) -> None:
         self._cluster = cluster
-        self._editor = editor
         self._node = node
         self._policy = policy
         self._stopwatch = stopwatch
@@ -65,7 +58,7 @@ class Drain:
         self._verified: set[str] = set()
         self._last_pass = time.monotonic()
         self._awaited = self._last_pass, set[str]()
-        self._busy_at = self._last_pass
+        self._pacing = Pacing(cluster, editor, node, stopwatch, self._removals)
 
     @property
     def left_owners(self) -> tuple[str, ...]:
@@ -108,7 +101,7 @@ class Drain:
             self._wake.clear()
             await pods.ready()
             await self._find_ineffective_removals(pods)
-            remaining = self._remaining(pods.all())
+            before, remaining = self._stopwatch.spent, self._remaining(pods.all())
             if change := await self._node_change(remaining):
                 return self._stopwatch.ended("done").model_copy(update={"change": change})
             if not remaining:
@@ -122,7 +115,8 @@ class Drain:
             plan = decide(situation)
             self._charge_workloads(situation.pods, plan)
             check_awake()
-            if ending := await self._change_pace(situation, plan):
+            surges = self._surge.has_begun(situation.pods)
+            if ending := await self._pacing.change(situation, plan, before, is_surging=surges):
                 return ending
             for removal in plan.removals:
                 self._removals.send(removal, situation)
@@ -143,35 +137,6 @@ class Drain:
                 return
             self._wake.clear()
             await wait_for_event(self._wake, due - time.monotonic())
-
-    async def _change_pace(self, situation: Situation, plan: Plan) -> Waited | None:
-        """End the activity if a resting one has work, or if a brisk one has long had none."""
-        watch = self._stopwatch
-        idle = 0 if self._surge.has_changed(situation.pods) else idle_for(situation, plan)
-        if not idle:
-            self._busy_at = time.monotonic()
-            return watch.ended("interrupted") if watch.pace == "resting" else None
-        # The next activity asks for each eviction at once, so it takes over just when a retry is due.
-        is_due = bool(plan.removals or not situation.attempts) and not self._removals.in_flight
-        has_waited = time.monotonic() - self._busy_at >= RESTS_AFTER * 2**watch.spent.rests
-        if not (is_due and has_waited and watch.may_rest(idle)):
-            return None
-        if await self._record_budgets(situation):
-            return watch.rest(idle)
-        watch.pace = "brisk"
-        return None
-
-    async def _record_budgets(self, situation: Situation) -> bool:
-        """Name the budgets on the Node, so that any replica can wake the run when one changes."""
-        budgets = {
-            f"{b.namespace}/{b.name}": b.version for b in map(situation.budget_of, situation.pods) if b
-        }
-        node = self._cluster.nodes.get(self._node.uid)
-        if not (node and node.record and node.record.notices and self._cluster.budgets.is_watched):
-            return False
-        with suppress(Unavailable, TimeoutError):
-            return await asyncio.wait_for(self._editor.amend(self._node, rests_on=budgets), RECORD_WAIT)
-        return False
 
     def _remaining(self, pods: list[Pod]) -> list[Pod]:
         node = self._cluster.nodes.get(self._node.uid)
@@ -205,11 +170,7 @@ class Drain:
             [pod for pod in pods if not pod.terminating], out_of_time=out_of_time
         )
         nearby = [budget for space in {pod.namespace for pod in pods} for budget in budgets.under(space)]
-        # A budget that lets its pods go on other nodes is making progress too, and ours will get their turn.
-        since, self._last_pass = self._last_pass, time.monotonic()
-        moved = (b for b in nearby if self._cluster.disrupted_at.get((b.namespace, b.name), 0) > since)
-        if any(budget.covers(pod) for budget in moved for pod in pods if not pod.terminating):
-            watch.record(patience=0, stalled=0)
+        self._renew_patience(pods, nearby)
         return Situation(
             **policy_fields(self._policy, watch.limits.patience),
             pods=tuple(pods),
@@ -223,6 +184,19 @@ class Drain:
             held=watch.limits.held,
             may_delete=watch.limits.may_force and self._cluster.deleting_pods.worth_trying,
         )
+
+    def _renew_patience(self, pods: list[Pod], budgets: list[Budget]) -> None:
+        """A budget that lets its pods go on other nodes is making progress too, and ours will get their turn."""
+        watch, has_moved = self._stopwatch, False
+        since, self._last_pass = self._last_pass, time.monotonic()
+        if rested_at := watch.spent.rested_at:
+            since = max(0, self._last_pass - (time.time() - rested_at))
+            has_moved = len(pods) < watch.spent.rested_with
+        moved = (b for b in budgets if self._cluster.disrupted_at.get((b.namespace, b.name), 0) > since)
+        if has_moved or any(budget.covers(pod) for budget in moved for pod in pods if not pod.terminating):
+            watch.record(patience=0, stalled=0, rested_at=None)
+        elif rested_at and watch.pace != "resting":
+            watch.record(rested_at=None)
 
     def _update_clocks(self, plan: Plan) -> Waited | None:
         watch, dead = self._stopwatch, self._cluster.kubelet_is_dead(self._node)

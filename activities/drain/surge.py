@@ -106,10 +106,10 @@ class Surge:
                 write = partial(undo_restart, self._cluster, deployment)
                 send(f"undo {deployment.uid}", write, lambda _: None)
 
-    def has_changed(self, pods: Sequence[Pod]) -> bool:
-        """Whether a surge has changed something that `close` would undo."""
+    def has_begun(self, pods: Sequence[Pod]) -> bool:
+        """Whether a new activity would undo a surge, or would try again one that has been given up."""
         return any(DETACHED_LABEL in pod.labels for pod in pods) or any(
-            course.restarted for course in self._courses.values()
+            course.restarted or course.given_up for course in self._courses.values()
         )
 
     async def close(self, pods: Sequence[Pod], *, resumes: bool = False) -> None:

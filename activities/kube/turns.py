@@ -9,7 +9,7 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Hashable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -97,30 +97,33 @@ class Turns:
 
 
 class Ramp:
-    """Starts requests a few at a time, so that they reuse connections. A TLS handshake costs more than an eviction.
+    """Starts the first requests after a lull a few at a time, so that they reuse connections.
 
-    A request that is slow stops holding back the next, and an urgent one is never held back.
+    A TLS handshake costs more than an eviction. No request is held back for longer than the ramp `lasts`, and an
+    urgent one is not held back at all.
     """
 
-    def __init__(self, at_once: int, slow_after: float) -> None:
+    def __init__(self, at_once: int, lasts: float) -> None:
         self._starts = asyncio.Semaphore(at_once)
-        self._slow_after = slow_after
+        self._lasts = lasts
+        self._ends_at = 0.0
+        self._in_flight = 0
 
     @asynccontextmanager
     async def start(self, caller: Caller) -> AsyncIterator[None]:
-        if caller.is_urgent:
-            yield
-            return
-        await self._starts.acquire()
-        loop = asyncio.get_running_loop()
-        over: asyncio.Future[None] = loop.create_future()
-        over.add_done_callback(lambda _: self._starts.release())
-        timer = loop.call_later(self._slow_after, over.cancel)
+        if not self._in_flight:
+            self._ends_at = time.monotonic() + self._lasts
+        self._in_flight, is_counted = self._in_flight + 1, False
         try:
+            if not caller.is_urgent and (left := self._ends_at - time.monotonic()) > 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left):
+                        is_counted = await self._starts.acquire()
             yield
         finally:
-            timer.cancel()
-            over.cancel()
+            self._in_flight -= 1
+            if is_counted:
+                self._starts.release()
 
 
 class Lanes:
@@ -128,7 +131,7 @@ class Lanes:
 
     def __init__(self) -> None:
         self.removals = Turns(48, reserve=24)
-        self.ramp = Ramp(4, slow_after=0.1)
+        self.ramp = Ramp(4, lasts=0.25)
         self._reads = Turns(16, reserve=8)
         self._nodes = Turns(24, reserve=8)
         self._events = Turns(8)

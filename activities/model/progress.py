@@ -50,6 +50,9 @@ class Spent(Value):
     workloads: dict[str, float] = {}  # The drain has waited this long for the pods of each workload.
     forced_workloads: dict[str, str] = {}  # This maps each forced pod to its workload.
     rests: int = 0
+    # A drain that rests last looked at this time, and saw so many pods. Its successor checks what has moved since.
+    rested_at: float | None = None
+    rested_with: int = 0
 
 
 End = Literal["done", "failed", "timed out", "interrupted"]

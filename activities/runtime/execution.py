@@ -32,6 +32,7 @@ TELLING_ATTEMPTS = (8, 512)  # The run is told of a failing step after about 4 s
 HEARTBEATS_PER_TIMEOUT = 3
 LONGEST_RETRY_DELAY = 3.0
 WORKED_FOR = 30.0
+SAVE_WAIT = 0.5
 LOCAL_SHARE = 0.6  # A local attempt stops itself after this share of its timeout.
 # A wait that is not blocked reports only after this long, so that a quick drain adds nothing to the history.
 QUIET_TIME = 2.0
@@ -152,8 +153,8 @@ def is_cancel_requested() -> bool:
 
 
 def remember(detail: object) -> None:
-    """Pass this to the activity's next attempt, as its first heartbeat detail."""
-    _details.get().append(lambda: detail)
+    """Pass this to the activity's next attempt, among its heartbeat details."""
+    _details.get([]).append(lambda: detail)
 
 
 def _heartbeat() -> None:
@@ -187,9 +188,22 @@ async def run_wait(uptime: Uptime, work: Timed, wait: Callable[[Stopwatch], Awai
         details = activity.cancellation_details()
         if details and details.cancel_requested:
             return stopwatch.ended("interrupted")
+        await _save_rest(work, stopwatch, spent)
+        raise
+    except Exception:
+        await _save_rest(work, stopwatch, spent)
         raise
     finally:
         _waits.discard(stopwatch)
+
+
+async def _save_rest(work: Timed, stopwatch: Stopwatch, at_start: Spent) -> None:
+    """The run may end a rest between two attempts, and Temporal then drops the clocks in the heartbeat."""
+    spent = stopwatch.spent
+    if work.is_resting and spent.work + spent.stalled > at_start.work + at_start.stalled + WORKED_FOR:
+        checkpoint = Checkpoint(turn=work.turn, time=time.time(), progress=stopwatch.progress, spent=spent)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(signal_run(PROGRESS_SIGNAL, checkpoint), SAVE_WAIT)
 
 
 async def unless_refused(

@@ -75,7 +75,7 @@ def actions(site: Site) -> Counter[str]:
     counts: Counter[str] = Counter()
     for family in text_string_to_metric_families(wanted):
         for sample in family.samples:
-            if sample.labels["namespace"] == site.temporal_namespace:
+            if sample.labels["namespace"] == site.temporal_namespace.replace("-", "_"):
                 counts[sample.labels["action_type"]] += int(sample.value)
     return counts
 

@@ -15,6 +15,7 @@ from tests.stories import (
     pending,
     unblock,
     until_idle,
+    until_status,
 )
 
 TAKEOVER_TIME = 3
@@ -65,7 +66,7 @@ def test_a_budget_that_relents_wakes_a_drain_whose_worker_has_gone(site, end):
 
 
 def test_a_rest_ends_in_time_for_the_patience_to_run_out(site):
-    site.worker("--drain-timeout", "70")
+    site.worker("--drain-timeout", "70", "--drain-retries", "1")
     instance = blocked_drain(site)
 
     until_resting(site, instance)
@@ -87,3 +88,36 @@ def test_a_wait_for_a_balancer_rests_and_ends_with_its_delay_though_its_worker_h
     assert site.result(instance, timeout=120)["result"] == "drained"
     assert action(site, instance).ended >= action(site, instance).started + 40
     assert errors(site) == []
+
+
+def test_a_pod_that_the_budget_lets_go_elsewhere_renews_the_patience_though_no_worker_saw_it_in_time(site):
+    site.workers(2, *SLOW_TAKEOVER)
+    instance = blocked_drain(site)
+    elsewhere = site.group(1).instances[0]
+    site.pod("twin", on=elsewhere, labels={"app": "stuck"})
+    until_resting(site, instance, takeover_time=10)
+    draining_worker(site, instance).kill()
+    budget = f"/apis/policy/v1/namespaces/{site.namespace}/poddisruptionbudgets/stuck"
+
+    # This is how the API server records an eviction that a budget has allowed.
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    site.kube.patch(f"{budget}/status", {"status": {"disruptedPods": {"twin": now}}})
+
+    before = site.status(instance)["patience_ends"]
+    after = until_status(
+        site, instance, lambda status: status["patience_ends"] not in (None, before), "a new drain"
+    )
+    assert after["patience_left"] > 890
+
+
+def test_patience_that_a_rest_has_spent_outlasts_an_order_in_an_outage(site):
+    site.worker()
+    instance = blocked_drain(site, heartbeat_timeout=15, global_timeout=36000)
+    until_resting(site, instance)
+    let_heartbeats_pass(site, instance, 9)
+
+    with site.outage("kubernetes"):
+        until(lambda: (found := pending(site, instance, "drain")) and found.attempt > 1, "the rest to fail")
+        spent = 900 - site.status(instance)["patience_left"]
+
+    assert spent > 45

@@ -162,9 +162,9 @@ async def test_the_nearest_deadline_goes_first_and_a_cancelled_waiter_costs_no_t
     assert order == ["earlier spot", "spot", "hook", "later hook"]
 
 
-def test_evictions_start_a_few_at_a_time_unless_they_are_slow_or_urgent():
-    async def story(slow_after, deadline):
-        ramp, started = Ramp(2, slow_after), []
+def test_evictions_start_a_few_at_a_time_until_the_ramp_ends_unless_they_are_urgent():
+    async def story(lasts, deadline):
+        ramp, started = Ramp(2, lasts), []
 
         async def evict():
             async with ramp.start(Caller("node", deadline)):
@@ -178,6 +178,6 @@ def test_evictions_start_a_few_at_a_time_unless_they_are_slow_or_urgent():
             each.cancel()
         return len(started)
 
-    assert asyncio.run(story(slow_after=3600, deadline=time.time() + 3600)) == 2
-    assert asyncio.run(story(slow_after=0, deadline=time.time() + 3600)) == 5
-    assert asyncio.run(story(slow_after=3600, deadline=time.time())) == 5
+    assert asyncio.run(story(lasts=3600, deadline=time.time() + 3600)) == 2
+    assert asyncio.run(story(lasts=0, deadline=time.time() + 3600)) == 5
+    assert asyncio.run(story(lasts=3600, deadline=time.time())) == 5

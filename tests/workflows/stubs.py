@@ -31,7 +31,7 @@ from activities.model.requests import (
 )
 from activities.outbound.webhook import News
 from activities.reports import RunMetrics
-from activities.runtime.claims import start_delivery
+from activities.runtime.claims import carrying
 from activities.runtime.resets import ResetActivities
 from activities.slots import SlotActivities
 from tests.workflows.instances import BLOCKED_BY_A_BUDGET, Call
@@ -69,8 +69,9 @@ class Stubs:
             action.heartbeats.append(time.time())
             return Beat(open=True, sent=time.time(), definition=action.definition)
 
-        delivery = start_delivery(request.carried)
-        return (await self._call(request, beat)).model_copy(update={"claim_delivered": await delivery})
+        async with carrying(request.carried) as delivery:
+            result = await self._call(request, beat)
+        return result.model_copy(update={"claim_delivered": delivery.result()})
 
     @activity.defn(name="complete")
     async def complete(self, request: Completion) -> bool | Completed:
@@ -85,9 +86,9 @@ class Stubs:
             action.outcome = request.result
             return True
 
-        delivery = start_delivery(request.carried)
-        was_open = await self._call(request, answer)
-        return Completed(was_open=was_open) if await delivery else was_open
+        async with carrying(request.carried) as delivery:
+            was_open = await self._call(request, answer)
+        return Completed(was_open=was_open) if delivery.result() else was_open
 
     @activity.defn(name="cordon")
     async def cordon(self, request: InstanceRef) -> bool:

@@ -121,7 +121,7 @@ class World(Runs):
     def reset(self, target, to):
         """Reset with the `temporal` program, to the `first` or `last` workflow task.
 
-        Given an activity's name, it resets to the task after the one that first scheduled that activity.
+        Given an activity's name, it resets to the task after the one that first scheduled or ran it.
         """
         point = ["--type", f"{to.title()}WorkflowTask"]
         if to not in ("first", "last"):
@@ -188,5 +188,8 @@ class World(Runs):
 
 def _task_after(events, activity):
     names = [event.activity_task_scheduled_event_attributes.activity_type.name for event in events]
-    later = events[names.index(activity) :]
+    marker = (f'"activity_type":"{activity}"' in str(event).replace("\\", "") for event in events)
+    later = events[
+        [name == activity or is_local for name, is_local in zip(names, marker, strict=True)].index(True) :
+    ]
     return next(e.event_id for e in later if e.HasField("workflow_task_completed_event_attributes"))

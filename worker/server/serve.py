@@ -23,7 +23,6 @@ from worker.server.lookout import look_out
 from worker.server.namespace import check_sharing, keep_up
 from worker.server.replica import Replica
 from worker.server.runner import WORKFLOWS
-from worker.server.sweeping import scheduled_interval
 from worker.server.triage import Dispatcher, Triage
 from worker.server.waking import wake_drains
 from worker.settings import Settings
@@ -88,10 +87,7 @@ async def _run(settings: Settings, replica: Replica) -> None:
                 build_activities(services, settings, sweep, temporal),
                 check=lambda client: check_sharing(client, temporal.names),
             ),
-            keep_up(
-                temporal,
-                {SWEEP: scheduled_interval(settings.sweep_interval), HOOK_SYNC: settings.hook_sync_interval},
-            ),
+            keep_up(temporal, {SWEEP: settings.sweep_interval, HOOK_SYNC: settings.hook_sync_interval}),
             replica.announce(aws, cluster, temporal, services.uptime),
             replica.take_messages(Intake(aws, queue, triage, settings.polling_interval)),
             lifeline.run(),

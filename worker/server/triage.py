@@ -74,7 +74,7 @@ class Triage:
             async with asyncio.timeout(LONGEST_WAIT):
                 if not await self._identifier.rules_out(notice):
                     return False
-                if not (await self._has_run(notice) or await self._nodes.find(notice)):
+                if not any(await asyncio.gather(self._has_run(notice), self._nodes.find(notice))):
                     log.info(
                         "another cluster's hook was left alone",
                         instance=notice.instance_id,
