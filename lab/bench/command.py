@@ -41,7 +41,7 @@ FILE_WIDTH = 170  # In a file, Rich would otherwise squeeze the tables into 80 c
     "--scale", type=click.FloatRange(0, 10, min_open=True), default=1.0, help="Multiplies the cases' sizes."
 )
 @click.option("--baseline/--no-baseline", default=True, help="Also run the kubectl script.")
-@click.option("--idle-seconds", type=click.IntRange(1, 3600), default=180, help="Length of `idle`.")
+@click.option("--idle-seconds", type=click.IntRange(1, 3600), default=600, help="Length of `idle`.")
 @click.option(
     "--blocked-seconds", type=click.IntRange(20, LONGEST_BLOCK), default=600, help="Length of `blocked`."
 )

@@ -93,15 +93,13 @@ def test_a_wait_for_a_balancer_rests_and_ends_with_its_delay_though_its_worker_h
 def test_a_pod_that_the_budget_lets_go_elsewhere_renews_the_patience_though_no_worker_saw_it_in_time(site):
     site.workers(2, *SLOW_TAKEOVER)
     instance = blocked_drain(site)
-    elsewhere = site.group(1).instances[0]
-    site.pod("twin", on=elsewhere, labels={"app": "stuck"})
     until_resting(site, instance, takeover_time=10)
     draining_worker(site, instance).kill()
     budget = f"/apis/policy/v1/namespaces/{site.namespace}/poddisruptionbudgets/stuck"
 
     # This is how the API server records an eviction that a budget has allowed.
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    site.kube.patch(f"{budget}/status", {"status": {"disruptedPods": {"twin": now}}})
+    site.kube.patch(f"{budget}/status", {"status": {"disruptedPods": {"elsewhere": now}}})
 
     before = site.status(instance)["patience_ends"]
     after = until_status(
@@ -110,7 +108,7 @@ def test_a_pod_that_the_budget_lets_go_elsewhere_renews_the_patience_though_no_w
     assert after["patience_left"] > 890
 
 
-def test_patience_that_a_rest_has_spent_outlasts_an_order_in_an_outage(site):
+def test_patience_that_a_rest_has_spent_reaches_the_run_when_an_outage_breaks_it(site):
     site.worker()
     instance = blocked_drain(site, heartbeat_timeout=15, global_timeout=36000)
     until_resting(site, instance)

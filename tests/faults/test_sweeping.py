@@ -2,6 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+
 from lab.waiting import until
 from tests.stories import errors, until_released
 from worker.schedules import put_off, set_schedule
@@ -13,10 +16,10 @@ INTERVAL = timedelta(seconds=46)
 
 
 def schedule_of(site):
-    async def ids():
-        return [each.id async for each in await site.client.list_schedules()]
+    async def ids(client):
+        return [each.id async for each in await client.list_schedules()]
 
-    return site.client.get_schedule_handle(until(lambda: site.run(ids()), "the Schedule")[0])
+    return site.client.get_schedule_handle(until(lambda: site.run(ids(site.client)), "the Schedule")[0])
 
 
 def until_put_off(site, schedule):
@@ -41,10 +44,10 @@ def test_a_lost_hook_is_found_with_no_run_of_the_schedule_which_would_soon_start
 
 
 def test_a_schedule_that_is_paused_or_removed_stops_the_sweeps(site):
-    async def story():
+    async def story(client):
         temporal = Temporal(Names(account="123456789012", region="us-east-1", queue=site.queue.name), 3)
-        temporal.use(site.client)
-        handle = site.client.get_schedule_handle(temporal.names.schedule_id(SWEEP))
+        temporal.use(Client(**client.config() | {"data_converter": pydantic_data_converter}))
+        handle = client.get_schedule_handle(temporal.names.schedule_id(SWEEP))
         await set_schedule(temporal, SWEEP, 60)
         answers = [await put_off(temporal, SWEEP, at_least=60, by=300)]
         for change in (handle.pause, handle.delete):
@@ -52,4 +55,4 @@ def test_a_schedule_that_is_paused_or_removed_stops_the_sweeps(site):
             answers.append(await put_off(temporal, SWEEP, at_least=60, by=300))
         return answers
 
-    assert site.run(story()) == [True, False, False]
+    assert site.run(story(site.client)) == [True, False, False]
