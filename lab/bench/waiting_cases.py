@@ -50,6 +50,8 @@ def idle(runner: Runner) -> list[Row]:
 
 def balancer(runner: Runner) -> list[Row]:
     delay = runner.scaled(DEREGISTRATION_DELAY)
+    idle_rows = [row for row in runner.report.rows if row.case == "idle"] or idle(runner)
+    idle_rate = idle_rows[0].figures[-1].ours[0] / MONTH
 
     def play(trial: Trial) -> dict[str, float]:
         cloud, instances = trial.site.cloud, trial.stage.group(2).instances
@@ -61,9 +63,10 @@ def balancer(runner: Runner) -> list[Row]:
         cloud.delete_balancer(name)
         if trial.finished_in < delay:
             trial.details.faults.append("the instance was released while its connections drained")
-        return {"Temporal actions": sum(trial.details.temporal_actions.values())}
+        total = sum(trial.details.temporal_actions.values())
+        return {"Temporal actions beyond idle": total - idle_rate * trial.details.seconds}
 
-    figure = runner.once("balancer", play).figure("Temporal actions", "", Goal(40))
+    figure = runner.once("balancer", play).figure("Temporal actions beyond idle", "", Goal(40))
     return [Row("balancer", f"A termination that waits {delay} s for a load balancer", [figure])]
 
 

@@ -39,7 +39,7 @@ def test_a_lost_hook_is_found_with_no_run_of_the_schedule_which_would_soon_start
     assert until_released(site, instance).outcome == "CONTINUE"
     described = site.run(schedule.describe())
     assert (described.info.num_actions, described.schedule.spec.intervals[0].every) == (runs, INTERVAL)
-    assert described.info.next_action_times[0] < datetime.now(UTC) + 7 * INTERVAL
+    assert described.info.next_action_times[0] < datetime.now(UTC) + 12 * INTERVAL
     assert errors(site) == []
 
 

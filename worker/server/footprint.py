@@ -1,6 +1,7 @@
 """Keeps a worker's memory small."""
 
 import ctypes
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,5 +33,6 @@ def share_one_heap() -> None:
 
 
 def return_free_memory() -> None:
+    gc.collect()
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -22,6 +22,7 @@ class Rests:
         self.silent_for = REST_FACTOR * calls.takeover_time
         self._is_unanswered = False  # The last activity was resting, and has not answered its cancellation.
         self._takeover_time = calls.takeover_time
+        self._calls = calls
         self._clocks = clocks
         self._is_allowed = True
         self._is_woken = False
@@ -44,7 +45,7 @@ class Rests:
     def record(self, waited: Waited | None) -> None:
         self._ends_at = None
         if waited and waited.rest_for:
-            self._is_allowed = workflow.patched(Patch.RESTS)
+            self._is_allowed = self._calls.is_lean or workflow.patched(Patch.RESTS)
             self._ends_at = workflow.time() + waited.rest_for + self._takeover_time
 
     def forget(self) -> None:

@@ -39,4 +39,5 @@ class Patch(StrEnum):
     # A termination tries its first heartbeat and its cordon locally, and its hook's calls carry its claim on a slot.
     LEAN = "lean"
     STALE_CLAIMS = "stale-claims"  # The slot workflow ignores a claim that a newer one has overtaken.
-    RESTS = "rests"  # A wait with nothing to do goes on in an activity that seldom heartbeats.
+    # A wait with nothing to do goes on in an activity that seldom heartbeats. `LEAN` includes this.
+    RESTS = "rests"
