@@ -44,7 +44,7 @@ async def keep_sweeping(temporal: Temporal, sweep: SweepActivities, interval: fl
 
 
 async def _take_over(temporal: Temporal, interval: float) -> bool:
-    return await put_off(temporal, SWEEP, at_least=interval, by=(PUT_OFF_FOR_SWEEPS + 0.5) * interval)
+    return await put_off(temporal, SWEEP, at_least=1.5 * interval, by=(PUT_OFF_FOR_SWEEPS + 0.5) * interval)
 
 
 async def _sweep(temporal: Temporal, sweep: SweepActivities, interval: float) -> None:
