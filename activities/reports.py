@@ -22,6 +22,7 @@ from activities.model.values import Value, plain
 from activities.outbound.outbox import post_or_queue
 from activities.outbound.webhook import News
 from activities.runtime import metrics
+from activities.runtime.rpc import read_once
 from activities.runtime.tasks import alongside
 from activities.services import Services
 
@@ -157,11 +158,11 @@ async def _count_terminations(request: GaugesRequest, slots: SlotsState) -> int:
         f"WorkflowType = '{request.workflow_type}' AND ExecutionStatus = 'Running'"
         f" AND TaskQueue = '{request.task_queue}'"
     )
+    count = CountWorkflowExecutionsRequest(namespace=client.namespace, query=query)
     try:
-        reply = await client.workflow_service.count_workflow_executions(
-            CountWorkflowExecutionsRequest(namespace=client.namespace, query=query), timeout=_RPC_TIMEOUT
-        )
-    except RPCError:
+        async with asyncio.timeout(_RPC_TIMEOUT.total_seconds()):
+            reply = await read_once(client.workflow_service.count_workflow_executions, count)
+    except (RPCError, TimeoutError):
         # Temporal's visibility store can fail alone. The runs that hold or await a slot are still known.
         return len(slots.claims or ())
     return reply.count

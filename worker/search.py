@@ -12,6 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from activities.model.errors import Denied
 from activities.runtime.features import Feature
+from activities.runtime.rpc import read_once
 from worker.visibility import CannotList
 from workflows.runtime.contract import SearchKey
 
@@ -32,7 +33,8 @@ async def can_search(client: Client) -> bool:
     query = " AND ".join(f"{key} = 'none'" for key in SearchKey)
     request = CountWorkflowExecutionsRequest(namespace=client.namespace, query=query)
     try:
-        await asyncio.wait_for(client.workflow_service.count_workflow_executions(request), COUNT_TIMEOUT)
+        async with asyncio.timeout(COUNT_TIMEOUT):
+            await read_once(client.workflow_service.count_workflow_executions, request)
     except (RPCError, TimeoutError) as error:
         if isinstance(error, RPCError) and error.status == RPCStatusCode.INVALID_ARGUMENT:
             return False

@@ -23,6 +23,7 @@ from activities.model.progress import WAKE_SIGNAL
 from activities.model.rolls import MOVES_QUERY, ROLL, Watch
 from activities.model.slots import SlotsState
 from activities.model.values import Value
+from activities.runtime.rpc import read_once
 from worker.visibility import CannotList, describe, goes_on, list_open
 from workflows.runtime.contract import (
     DECLINED_MEMO,
@@ -89,9 +90,8 @@ class Temporal:
 
     async def probe(self) -> None:
         async with self.calling() as client:
-            await client.workflow_service.describe_namespace(
-                DescribeNamespaceRequest(namespace=client.namespace)
-            )
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            await read_once(client.workflow_service.describe_namespace, request)
 
     async def hand_over(
         self,

@@ -13,6 +13,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.model.errors import Unavailable
+from activities.runtime.rpc import read_once
 
 
 class CannotList(Unavailable):
@@ -41,7 +42,7 @@ def goes_on(run: WorkflowExecutionDescription | None) -> bool:
 
 
 async def list_open(client: Client, condition: str, timeout: float) -> list[WorkflowExecutionInfo]:
-    """List the open workflows that meet the condition. The SDK's own listing would retry a failure for 10 s."""
+    """List the open workflows that meet the condition."""
     request = ListWorkflowExecutionsRequest(
         namespace=client.namespace, query=f"{condition} AND ExecutionStatus = 'Running'"
     )
@@ -49,7 +50,7 @@ async def list_open(client: Client, condition: str, timeout: float) -> list[Work
     try:
         async with asyncio.timeout(timeout):
             while True:
-                page = await client.workflow_service.list_workflow_executions(request)
+                page = await read_once(client.workflow_service.list_workflow_executions, request)
                 found += page.executions
                 if not page.next_page_token:
                     return found

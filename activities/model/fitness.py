@@ -25,6 +25,10 @@ class Reading(Value):
             name: why for name, why in self.problems.items() if name not in self.throttled
         }
 
+    @property
+    def is_bad(self) -> bool:
+        return bool(self.lost) or self.seconds > SLOW_PROBE
+
     def is_much_better_than(self, own: "Reading") -> bool:
         """Whether the replica that made this reading should do the work of the one that made `own`."""
         if self.replica == own.replica or self.lost:
@@ -50,8 +54,7 @@ class Fitness(Value):
         return "; ".join(self.latest.lost.values()) or "its calls to other services are slow"
 
     def after(self, reading: Reading) -> "Fitness":
-        is_bad = bool(reading.lost) or reading.seconds > SLOW_PROBE
-        bad, good = (self.bad_rounds + 1, 0) if is_bad else (0, self.good_rounds + 1)
+        bad, good = (self.bad_rounds + 1, 0) if reading.is_bad else (0, self.good_rounds + 1)
         stays_in_doubt = self.is_in_doubt and good < ROUNDS_TO_RECOVER
         return Fitness(
             latest=reading,

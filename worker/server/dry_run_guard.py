@@ -15,6 +15,7 @@ from activities.forecast.readonly import ReadOnlyAws
 from activities.hooks.node_groups import find_node_groups
 from activities.kube.cluster import Cluster
 from activities.model.errors import Misconfigured, Unavailable
+from activities.runtime.rpc import read_once
 from worker.temporal import CALL_TIMEOUT, Temporal
 from workflows.runtime.names import Names, slots_id
 
@@ -45,9 +46,8 @@ class Guard:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
             # A missing namespace gives NOT_FOUND too. This call raises in that case.
-            await client.workflow_service.describe_namespace(
-                DescribeNamespaceRequest(namespace=client.namespace)
-            )
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            await read_once(client.workflow_service.describe_namespace, request)
             return
         if status == WorkflowExecutionStatus.RUNNING:
             raise Misconfigured(

@@ -104,6 +104,8 @@ class Standby:
         """`confirm` probes again after the answer, which may only mean that an outage has ended for everyone."""
         pause = 0.1
         while True:
+            while not self._uptime.latest.is_bad:  # No other replica could be much better off.
+                await asyncio.sleep(_TICK)
             other = await self._ask()
             if confirm and other and other.is_much_better_than(self.fitness.latest):
                 await self._uptime.read()
