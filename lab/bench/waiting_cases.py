@@ -16,6 +16,8 @@ REPLICAS = 3  # This is the chart's default.
 MONTH = 30 * 24 * 3600
 DEREGISTRATION_DELAY = 300  # This is AWS's default.
 RETRY_SECONDS = 5
+# What a replica does once, such as taking the sweep over, is done by then. It must not be scaled to a month.
+START_UP_SECONDS = 15
 # A run gets this long to record that it is blocked, to rest, and to report the stall. None of that is growth.
 SETTLE_SECONDS = 90
 
@@ -25,13 +27,15 @@ def idle(runner: Runner) -> list[Row]:
         trial.worker_count = REPLICAS
         trial.stage.group(runner.scaled(DRAINS_AT_ONCE))
         trial.prepare()
+        time.sleep(min(START_UP_SECONDS, runner.idle_seconds))
+        start_up = trial.actions()
         meter = trial.start_clock()
         time.sleep(runner.idle_seconds)
         if any(worker.probe("/readyz") != 200 for worker in trial.site.started_workers):
             trial.details.faults.append("a worker was no longer ready")
         trial.stop_clock()
         busiest = 100 * max(meter.of(each.pid) for each in trial.workers) / meter.seconds()
-        actions = trial.actions()
+        actions = trial.actions() - start_up
         trial.details.notes += [f"{count} of {name}" for name, count in actions.items()]
         return {
             "busier worker": busiest,

@@ -21,7 +21,7 @@ from workflows.runtime.contract import SWEEP
 
 log = structlog.get_logger()
 
-PUT_OFF_FOR_SWEEPS = 10  # Each change to the Schedule costs three actions.
+PUT_OFF_FOR_SWEEPS = 10  # Each change to the Schedule costs four actions.
 RETRY_DELAY = 3.0
 
 
